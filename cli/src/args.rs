@@ -1,0 +1,418 @@
+//! What the user can type.
+
+use std::path::{Path, PathBuf, absolute};
+
+use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand};
+use recipe_core::config::{Override, RecipeError, parse_override};
+use recipe_core::pipeline::Stage;
+use recipe_core::{Recipe, Registry};
+use serde_json::json;
+
+/// Turns raw data sets into the tensors that LLM trainers consume.
+#[derive(Parser)]
+#[command(
+    name = "recipe",
+    version,
+    after_help = "\
+Examples:
+  recipe new chats.jsonl --tokenizer Qwen/Qwen2.5-7B-Instruct   write recipe.yaml for a data file
+  recipe preview recipe.yaml                                    see what would be trained
+  recipe run recipe.yaml                                        make the data set
+
+Exit status: 0 done, 1 the run failed, 2 bad recipe or usage."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run recipes, or resume them
+    #[command(after_help = "\
+Examples:
+  recipe run sft.yaml
+  recipe run sft.yaml --input belle.jsonl --set max_length=4096 --set pack=best_fit --overwrite
+  recipe run big.yaml --stage encode --worker 3/16")]
+    Run(RunArgs),
+    /// Validate recipes and try their first records; writes nothing
+    #[command(after_help = "Example:\n  recipe check sft.yaml --limit 10000")]
+    Check(CheckArgs),
+    /// Show rows as the model sees them, with the trained tokens marked
+    #[command(after_help = "Example:\n  recipe preview sft.yaml --limit 10")]
+    Preview(PreviewArgs),
+    /// Show the counts, lengths and decoded rows of an output
+    #[command(after_help = "Example:\n  recipe inspect out/belle --verify")]
+    Inspect(InspectArgs),
+    /// List the processors, their options and where each came from
+    List(ListArgs),
+    /// Write a recipe for a data file, a starter, or a plugin's crate
+    #[command(
+        after_help = "Examples:\n  recipe new\n  recipe new chats.csv --tokenizer path/to/model\n  recipe new plugin my-processor"
+    )]
+    New(NewArgs),
+    /// Encode, decode, render or train
+    #[command(subcommand)]
+    Tokenizer(TokenizerCommand),
+    /// Run a recipe's stages on a cluster with a shared file system
+    #[command(subcommand)]
+    Submit(Scheduler),
+    /// Print the JSON Schema of recipes, for an editor
+    Schema(Plugins),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct Plugins {
+    /// Also load this plugin library
+    #[arg(long = "plugin", value_name = "LIBRARY")]
+    pub libraries: Vec<PathBuf>,
+}
+
+impl Plugins {
+    pub fn registry(&self) -> Result<Registry> {
+        let mut registry = Registry::linked();
+        self.libraries.iter().try_for_each(|path| registry.load(path).map(drop)).map_err(usage)?;
+        Ok(registry)
+    }
+}
+
+pub fn usage(error: impl std::fmt::Display) -> anyhow::Error {
+    RecipeError(format!("{error:#}")).into()
+}
+
+/// Flags that change a recipe. Their paths are relative to the current folder.
+#[derive(Args)]
+pub struct Changes {
+    /// Read this instead; give it again for further inputs
+    #[arg(long, value_name = "PATH")]
+    pub input: Vec<String>,
+    /// Use this folder, tokenizer.json or hub id instead
+    #[arg(long, value_name = "PATH")]
+    pub tokenizer: Option<String>,
+    /// Write to this folder instead
+    #[arg(long, value_name = "FOLDER")]
+    pub output: Option<String>,
+    /// Set any key, as in output.format=jsonl
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_override)]
+    pub set: Vec<Override>,
+    /// Read only the first N records of each input
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub limit: Option<u64>,
+    #[command(flatten)]
+    pub plugins: Plugins,
+}
+
+/// A path that means the same from the recipe's folder.
+pub fn from_here(path: &str) -> Result<String> {
+    Ok(if path.starts_with("hf://") {
+        path.into()
+    } else {
+        absolute(path).map_err(usage)?.to_string_lossy().into_owned()
+    })
+}
+
+/// As [`from_here`], but a name that is nothing on disk stays as it is: a hub id, or a template's name or text.
+pub fn if_on_disk(name: &str) -> Result<String> {
+    if Path::new(name).exists() { from_here(name) } else { Ok(name.into()) }
+}
+
+impl Changes {
+    pub fn load(&self, file: &Path) -> Result<Recipe> {
+        let mut overrides: Vec<Override> = Vec::new();
+        if let Some(first) = self.input.first() {
+            overrides.push(("input.path".into(), from_here(first)?.into()));
+        }
+        if let Some(tokenizer) = &self.tokenizer {
+            overrides.push(("tokenizer.path".into(), if_on_disk(tokenizer)?.into()));
+        }
+        if let Some(output) = &self.output {
+            overrides.push(("output.path".into(), from_here(output)?.into()));
+        }
+        for (key, value) in &self.set {
+            let is_path = ["input", "tokenizer", "output", "path", "chat_template", "against"]
+                .contains(&key.rsplit('.').next().unwrap_or(key));
+            let moved = |path| if key.starts_with("output") { from_here(path) } else { if_on_disk(path) };
+            overrides.push((
+                key.clone(),
+                value.as_str().filter(|_| is_path).map(moved).transpose()?.map_or(value.clone(), Into::into),
+            ));
+        }
+        overrides.extend(self.limit.map(|limit| ("input.limit".into(), json!(limit))));
+        let mut recipe = Recipe::load(file, &overrides)?;
+        // Each path takes the place of one input and keeps its settings; further paths share the last one's.
+        if !self.input.is_empty() {
+            let last = recipe.input[recipe.input.len() - 1].clone();
+            recipe.input.resize(self.input.len(), last);
+            recipe
+                .input
+                .iter_mut()
+                .zip(&self.input)
+                .try_for_each(|(input, path)| from_here(path).map(|path| input.path = path))?;
+            for input in recipe.input.iter_mut().filter(|input| Path::new(&input.path).is_file()) {
+                (input.revision, input.subset, input.split) = (None, None, None);
+            }
+        }
+        self.plugins
+            .libraries
+            .iter()
+            .try_for_each(|path| from_here(&path.to_string_lossy()).map(|path| recipe.plugins.push(path)))?;
+        Ok(recipe)
+    }
+
+    /// These flags again, for another process in the same folder.
+    pub fn to_arguments(&self) -> Vec<String> {
+        let mut arguments: Vec<String> = self.input.iter().map(|path| format!("--input={path}")).collect();
+        arguments.extend(self.tokenizer.iter().map(|path| format!("--tokenizer={path}")));
+        arguments.extend(self.output.iter().map(|path| format!("--output={path}")));
+        arguments.extend(self.set.iter().map(|(key, value)| format!("--set={key}={value}")));
+        arguments.extend(self.limit.iter().map(|limit| format!("--limit={limit}")));
+        arguments.extend(self.plugins.libraries.iter().map(|path| format!("--plugin={}", path.display())));
+        arguments
+    }
+}
+
+/// Each file, and each recipe directly in a folder.
+pub fn recipe_files(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for path in paths {
+        if !path.is_dir() {
+            files.push(path.clone());
+            continue;
+        }
+        let mut inside = path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+        inside.retain(|file| {
+            file.is_file() && file.extension().is_some_and(|ending| ending == "yaml" || ending == "yml")
+        });
+        inside.sort();
+        anyhow::ensure!(!inside.is_empty(), usage(format!("{} holds no .yaml file", path.display())));
+        files.extend(inside);
+    }
+    Ok(files)
+}
+
+fn worker(text: &str) -> Result<(usize, usize), &'static str> {
+    let numbers = text.split_once('/').and_then(|(index, count)| index.parse().ok().zip(count.parse().ok()));
+    numbers.filter(|(index, count)| index < count).ok_or("write I/N, with I from 0 to N - 1")
+}
+
+fn stages() -> impl TypedValueParser<Value = Stage> {
+    PossibleValuesParser::new(Stage::ALL.map(Stage::name))
+        .try_map(|name| Stage::ALL.into_iter().find(|stage| stage.name() == name).ok_or("no such stage"))
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// Recipe files, or folders of them
+    #[arg(required = true, value_name = "RECIPE")]
+    pub recipes: Vec<PathBuf>,
+    #[command(flatten)]
+    pub changes: Changes,
+    /// One for each core by default
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub threads: Option<u16>,
+    /// Replace an earlier output, once the new one is whole
+    #[arg(long)]
+    pub overwrite: bool,
+    /// Do only this stage
+    #[arg(long, value_parser = stages())]
+    pub stage: Option<Stage>,
+    /// Do only this worker's share of the stage
+    #[arg(long, value_name = "I/N", value_parser = worker)]
+    pub worker: Option<(usize, usize)>,
+    /// Print one line of JSON for each recipe
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct CheckArgs {
+    /// Recipe files, or folders of them
+    #[arg(required = true, value_name = "RECIPE")]
+    pub recipes: Vec<PathBuf>,
+    #[command(flatten)]
+    pub changes: Changes,
+    /// Print one line of JSON for each recipe
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct PreviewArgs {
+    pub recipe: PathBuf,
+    #[command(flatten)]
+    pub changes: Changes,
+    /// Print the records as JSON, with every id
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct InspectArgs {
+    /// The folder that a run wrote
+    pub output: PathBuf,
+    /// Check every file against its hash in the manifest
+    #[arg(long)]
+    pub verify: bool,
+    /// How many rows of each split to decode
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    pub rows: usize,
+    /// Where the tokenizer is, if it has moved
+    #[arg(long, value_name = "PATH")]
+    pub tokenizer: Option<String>,
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct ListArgs {
+    /// Also list the processors of this recipe's plugins
+    pub recipe: Option<PathBuf>,
+    #[command(flatten)]
+    pub plugins: Plugins,
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct NewArgs {
+    #[command(subcommand)]
+    pub plugin: Option<NewPlugin>,
+    /// The data; without it, a sample is written too
+    pub data: Option<String>,
+    /// Your model's folder or hub id; without it, a small stand-in is written
+    #[arg(long, value_name = "PATH")]
+    pub tokenizer: Option<String>,
+    /// The recipe file to write
+    #[arg(long, value_name = "FILE", default_value = "recipe.yaml")]
+    pub output: PathBuf,
+}
+
+#[derive(Subcommand)]
+pub enum NewPlugin {
+    /// Write a crate with a processor, a unit test and a recipe
+    Plugin { name: PathBuf },
+}
+
+#[derive(Args)]
+pub struct TokenizerArgs {
+    /// A folder, a tokenizer.json or a hub id
+    #[arg(long, short, value_name = "PATH")]
+    pub tokenizer: String,
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum TokenizerCommand {
+    /// Print the ids of a text
+    #[command(after_help = "Example:\n  recipe tokenizer encode --tokenizer openai-community/gpt2 \"This is a test\"")]
+    Encode {
+        #[command(flatten)]
+        with: TokenizerArgs,
+        /// Read from standard input if left out
+        text: Option<String>,
+        /// Take control tokens in the text for tokens
+        #[arg(long)]
+        parse: bool,
+    },
+    /// Print the text of ids
+    Decode {
+        #[command(flatten)]
+        with: TokenizerArgs,
+        /// Read from standard input if left out
+        ids: Vec<String>,
+    },
+    /// Print a record as the chat template renders it
+    Render {
+        #[command(flatten)]
+        with: TokenizerArgs,
+        /// JSON in any shape that sft takes; read from standard input if left out
+        record: Option<String>,
+        /// Instead of the model's own: a file, Jinja text or `chatml`
+        #[arg(long, value_name = "TEMPLATE")]
+        chat_template: Option<String>,
+        /// End where the model is to answer
+        #[arg(long, alias = "add-generation-prompt")]
+        generation_prompt: bool,
+    },
+    /// Train a byte-level BPE tokenizer
+    #[command(
+        after_help = "Example:\n  recipe tokenizer train --input 'corpus/*.jsonl.zst' --output my-tokenizer --vocab-size 32000"
+    )]
+    Train(TrainArgs),
+}
+
+#[derive(Args)]
+pub struct TrainArgs {
+    /// Anything that a recipe's `input` takes, a map in YAML too; give it again for more
+    #[arg(long, required = true, value_name = "PATH")]
+    pub input: Vec<String>,
+    #[arg(long, value_name = "FOLDER")]
+    pub output: PathBuf,
+    /// In all, special and reserved tokens included
+    #[arg(long, value_name = "N", default_value_t = 32_000)]
+    pub vocab_size: usize,
+    /// Merge no pair that is rarer than this
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    pub min_frequency: u64,
+    /// In bytes
+    #[arg(long, value_name = "N", default_value_t = 32)]
+    pub max_token_length: usize,
+    /// Instead of <bos> <eos> <pad> <|im_start|> <|im_end|>
+    #[arg(long, value_name = "TOKEN", num_args = 1..)]
+    pub special_tokens: Option<Vec<String>>,
+    /// How many spare special tokens to add
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub reserved: usize,
+}
+
+#[derive(Args)]
+pub struct SubmitArgs {
+    pub recipe: PathBuf,
+    #[command(flatten)]
+    pub changes: Changes,
+    /// How many workers share the encode and write stages
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..))]
+    pub workers: u32,
+    /// The cores that each worker asks for and uses
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub threads: u16,
+    /// Replace an earlier output, once the new one is whole
+    #[arg(long)]
+    pub overwrite: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Scheduler {
+    /// Run the stages as Ray tasks, with retries, and wait for them
+    #[command(after_help = "Example:\n  recipe submit ray big.yaml --workers 64 --threads 8")]
+    Ray {
+        #[command(flatten)]
+        job: SubmitArgs,
+        /// The running cluster to use
+        #[arg(long, env = "RAY_ADDRESS", default_value = "auto")]
+        address: String,
+        /// A Python that has Ray
+        #[arg(long, default_value = "python3")]
+        python: PathBuf,
+    },
+    /// Submit the stages as Slurm job arrays, each waiting for the one before
+    #[command(
+        after_help = "Example:\n  recipe submit slurm big.yaml --workers 64 --threads 8 -- --partition=cpu --time=2:00:00"
+    )]
+    Slurm {
+        #[command(flatten)]
+        job: SubmitArgs,
+        /// Print a script that submits them, and submit nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// Passed on to sbatch
+        #[arg(last = true)]
+        sbatch: Vec<String>,
+    },
+}

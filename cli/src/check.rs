@@ -1,0 +1,93 @@
+//! `check` and `preview`, which try the first records and write nothing.
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use recipe_core::manifest::Counts;
+use recipe_core::pipeline::{Job, Tried, on_threads};
+use serde_json::json;
+
+use crate::args::{Changes, CheckArgs, PreviewArgs, recipe_files};
+use crate::terminal::{self, counted, line, percent};
+
+const RECORDS_CHECKED: u64 = 1_000;
+const RECORDS_PREVIEWED: u64 = 3;
+const TOKENS_PREVIEWED: usize = 4_000;
+
+fn try_recipe(file: &Path, changes: &Changes, records: u64, tokens_shown: usize) -> Result<(Vec<String>, Vec<Tried>)> {
+    let recipe = changes.load(file)?;
+    on_threads(0, || {
+        let job = Job::new(&recipe)?;
+        Ok((job.output_columns(), job.try_records(changes.limit.unwrap_or(records), tokens_shown)?))
+    })
+}
+
+fn first_error(tried: &mut [Tried]) -> Result<()> {
+    tried.iter_mut().find_map(|record| record.error.take()).map_or(Ok(()), Err)
+}
+
+pub fn check(args: &CheckArgs) -> Result<()> {
+    for file in recipe_files(&args.recipes)? {
+        let (columns, mut tried) = try_recipe(&file, &args.changes, RECORDS_CHECKED, 0)?;
+        first_error(&mut tried)?;
+        let mut lost = Counts::new();
+        tried
+            .iter()
+            .filter(|record| record.rows.is_empty())
+            .for_each(|record| *lost.entry(format!("{}: {}", record.verdict, record.reason)).or_default() += 1);
+        let kept = tried.len() as u64 - lost.values().sum::<u64>();
+        let reasons: String = lost.iter().map(|(reason, count)| format!(", {count} {reason}")).collect();
+        if kept == 0 {
+            bail!(
+                "{}: no row was kept of the first {}{reasons}\n  help: `recipe preview` shows why",
+                file.display(),
+                counted(tried.len() as u64, "record")
+            );
+        }
+        let sequences = tried.iter().flat_map(|record| &record.rows).flat_map(|row| &row.columns);
+        let (tokens, trained) = sequences.fold((0, 0), |(tokens, trained), column| {
+            (tokens + column.tokens as u64, trained + column.trained_tokens as u64)
+        });
+        if args.json {
+            let records = json!({"read": tried.len(), "kept": kept, "lost": lost});
+            terminal::json(
+                &json!({"recipe": file.to_string_lossy(), "columns": columns, "records": records, "tokens": tokens, "trained_tokens": trained}),
+            )?;
+            continue;
+        }
+        terminal::heading(format!("{} is ok", file.display()))?;
+        line(format!("  tried    the first {}: {kept} kept{reasons}", counted(tried.len() as u64, "record")))?;
+        line(format!("  tokens   {tokens}, {} trained\n  columns  {}", percent(trained, tokens), columns.join(", ")))?;
+    }
+    Ok(())
+}
+
+pub fn preview(args: &PreviewArgs) -> Result<()> {
+    let (_, mut tried) = try_recipe(
+        &args.recipe,
+        &args.changes,
+        RECORDS_PREVIEWED,
+        if args.json { usize::MAX } else { TOKENS_PREVIEWED },
+    )?;
+    if args.json {
+        terminal::json(&json!(tried))?;
+        return first_error(&mut tried);
+    }
+    terminal::legend()?;
+    for record in &tried {
+        let place = format!("\n{}:{}", record.file, record.line);
+        if record.rows.is_empty() {
+            terminal::heading(format!("{place} is {}: {}", record.verdict, record.reason))?;
+            (!record.message.is_empty()).then(|| line(&record.message)).transpose()?;
+        }
+        for (index, row) in record.rows.iter().enumerate() {
+            terminal::heading(if record.rows.len() > 1 {
+                format!("{place}, row {} of {}", index + 1, record.rows.len())
+            } else {
+                place.clone()
+            })?;
+            terminal::row(row)?;
+        }
+    }
+    first_error(&mut tried)
+}

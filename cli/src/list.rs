@@ -1,0 +1,37 @@
+use anyhow::Result;
+use recipe_core::Recipe;
+use serde_json::{Value, json};
+
+use crate::args::{ListArgs, usage};
+use crate::terminal::{self, line};
+
+/// An option's values, or else its type, from its JSON Schema.
+fn choices(schema: &Value) -> String {
+    let named = |values: &Value| match values {
+        Value::Array(values) => {
+            values.iter().filter_map(Value::as_str).filter(|name| *name != "null").collect::<Vec<_>>().join(" | ")
+        }
+        value => value.as_str().unwrap_or_default().to_owned(),
+    };
+    [named(&schema["enum"]), named(&schema["type"])].into_iter().find(|text| !text.is_empty()).unwrap_or("...".into())
+}
+
+pub fn list(args: &ListArgs) -> Result<()> {
+    let mut registry = args.plugins.registry()?;
+    if let Some(recipe) = args.recipe.as_ref().map(|file| Recipe::load(file, &[])).transpose()? {
+        recipe.plugins.iter().try_for_each(|path| registry.load(&recipe.resolve(path)).map(drop)).map_err(usage)?;
+    }
+    if args.json {
+        let entries = registry.entries().iter().map(|entry| json!({"name": entry.name, "origin": entry.origin(), "about": entry.about, "options": entry.options}));
+        return terminal::json(&entries.collect());
+    }
+    for entry in registry.entries() {
+        terminal::heading(format!("{} ({})", entry.name, entry.origin()))?;
+        line(format!("  {}", entry.about))?;
+        for (name, schema) in entry.options["properties"].as_object().into_iter().flatten() {
+            line(format!("    {name}: {}", choices(schema)))?;
+            schema["description"].as_str().map(|about| line(format!("        {about}"))).transpose()?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,203 @@
+//! `recipe new`: a recipe for a data file, a starter, or a plugin's crate. No file is ever overwritten.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use recipe_core::pipeline::{Job, Tried, on_threads};
+use recipe_core::{Recipe, scaffold};
+use serde_json::{Value, json};
+
+use crate::args::{NewArgs, NewPlugin, from_here, if_on_disk, usage};
+use crate::terminal::line;
+
+const RECORDS_TRIED: u64 = 200;
+const SAMPLE: &str = include_str!("../starter/belle.jsonl");
+const TOKENIZER: [(&str, &str); 4] = [
+    ("tokenizer/tokenizer.json", include_str!("../starter/tokenizer/tokenizer.json")),
+    ("tokenizer/tokenizer_config.json", include_str!("../starter/tokenizer/tokenizer_config.json")),
+    ("tokenizer/generation_config.json", include_str!("../starter/tokenizer/generation_config.json")),
+    ("tokenizer/chat_template.jinja", include_str!("../starter/tokenizer/chat_template.jinja")),
+];
+
+type Files = Vec<(PathBuf, String)>;
+
+fn bundled_tokenizer(folder: &Path) -> Files {
+    TOKENIZER.iter().map(|(name, text)| (folder.join(name), text.to_string())).collect()
+}
+
+fn write_all(files: &Files) -> Result<()> {
+    if let Some((path, _)) =
+        files.iter().find(|(path, text)| path.exists() && fs::read(path).ok().as_deref() != Some(text.as_bytes()))
+    {
+        bail!(usage(format!("{} exists already\n  help: move it, or use another folder", path.display())));
+    }
+    let write = |(path, text): &(PathBuf, String)| {
+        fs::create_dir_all(path.with_file_name(""))
+            .and_then(|()| fs::write(path, text))
+            .with_context(|| format!("cannot write {}", path.display()))
+    };
+    files.iter().try_for_each(write)
+}
+
+/// Text as a YAML scalar, in quotes unless it is plainly safe without.
+fn scalar(text: &str) -> String {
+    let is_plain = text.contains(['.', '/', '_'])
+        && text.contains(char::is_alphabetic)
+        && text.starts_with(|first: char| first.is_alphabetic() || first == '/');
+    if is_plain && text.chars().all(|character| character.is_alphanumeric() || "./_-".contains(character)) {
+        text.into()
+    } else {
+        json!(text).to_string()
+    }
+}
+
+pub fn new(args: &NewArgs) -> Result<()> {
+    if let Some(NewPlugin::Plugin { name }) = &args.plugin {
+        return plugin(name);
+    }
+    let folder = args.output.with_file_name("");
+    let is_here = folder.as_os_str().is_empty();
+    let mut files = if args.tokenizer.is_none() { bundled_tokenizer(&folder) } else { Vec::new() };
+    let tokenizer = match &args.tokenizer {
+        Some(path) => scalar(&if is_here { path.clone() } else { if_on_disk(path)? }),
+        None => "tokenizer  # a small stand-in: put your model's folder or hub id here".into(),
+    };
+    let (input, processor, name) = match &args.data {
+        Some(data) => {
+            let (processor, fields) = recognise(data, args.tokenizer.as_deref())?;
+            let path = scalar(&if is_here { data.clone() } else { from_here(data)? });
+            let lines: String =
+                fields.iter().map(|(wanted, from)| format!("\n    {wanted}: {}", scalar(from))).collect();
+            let input = if fields.is_empty() {
+                format!(" {path}")
+            } else {
+                format!("\n  path: {path}\n  fields:  # a guess: check it with `recipe preview`{lines}")
+            };
+            let name = data
+                .trim_end_matches('/')
+                .rsplit(['/', '\\'])
+                .next()
+                .and_then(|name| name.split(['.', '*', '@']).next());
+            (input, processor, name.filter(|name| !name.is_empty()).unwrap_or("data"))
+        }
+        None => {
+            files.push((folder.join("sample.jsonl"), SAMPLE.into()));
+            (" sample.jsonl".into(), "sft".into(), "sample")
+        }
+    };
+    let recipe = format!(
+        "input:{input}\ntokenizer: {tokenizer}\nprocessor: {processor}\noutput: {}\n",
+        scalar(&format!("out/{name}"))
+    );
+    files.push((args.output.clone(), recipe.clone()));
+    write_all(&files)?;
+    line(format!("Wrote {0}:\n\n{recipe}\nNext: recipe preview {0}, then recipe run {0}", args.output.display()))
+}
+
+/// The first processor that understands most of the records, as the recipe's text for it, and the fields to map.
+fn recognise(data: &str, tokenizer: Option<&str>) -> Result<(String, Vec<(&'static str, String)>)> {
+    let stand_in = tempfile::tempdir()?;
+    write_all(&bundled_tokenizer(stand_in.path()))?;
+    let tokenizer = tokenizer.map_or(json!(stand_in.path().join("tokenizer")), Into::into);
+    let attempt = |processor: &str, fields: &[(&str, String)]| -> Result<Vec<Tried>> {
+        let fields: Value = fields.iter().map(|(wanted, from)| (*wanted, json!(from))).collect();
+        let recipe = json!({"input": {"path": data, "fields": fields}, "tokenizer": tokenizer, "processor": processor, "output": stand_in.path().join("out")});
+        let recipe = Recipe::parse(&format!("{recipe:#}"), Path::new(""))?;
+        on_threads(0, || {
+            Job::new(&recipe)?.try_records(RECORDS_TRIED, if processor == "text" { usize::MAX } else { 0 })
+        })
+    };
+    let verdict = |tried: &[Tried], processor: &str| {
+        let rejected = tried.iter().find(|record| record.verdict == "rejected");
+        let skip = rejected.map(|first| {
+            format!("\non_error: skip  # some records are set aside, such as line {} ({})", first.line, first.reason)
+        });
+        let is_understood = |record: &&Tried| {
+            !record.rows.is_empty()
+                || ["not_text", "omitted_by_template", "template_refused"].contains(&&*record.reason)
+        };
+        let works = tried.iter().any(|record| !record.rows.is_empty())
+            && 2 * tried.iter().filter(is_understood).count() > tried.len();
+        works.then(|| format!("{processor}{}", skip.unwrap_or_default()))
+    };
+    let mut records = attempt("text", &[])?;
+    let mut best_error = None;
+    for processor in ["dpo", "token_classification", "sft", "seq2seq", "pt", "ppo"] {
+        // A tokenizer that does not suit one processor may suit the next.
+        let mut tried =
+            attempt(processor, &[]).or_else(|error| if processor == "pt" { Ok(Vec::new()) } else { Err(error) })?;
+        if let Some(processor) = verdict(&tried, processor) {
+            return Ok((processor, Vec::new()));
+        }
+        let telling = tried.iter_mut().find(|record| record.error.is_some() && record.reason != "missing_field");
+        best_error = best_error.or(telling.and_then(|record| record.error.take()));
+    }
+    let (processor, fields) = guess_fields(&records);
+    match (best_error, verdict(&attempt(processor, &fields)?, processor)) {
+        (Some(error), _) => Err(error),
+        (None, Some(processor)) => Ok((processor, fields)),
+        (None, None) => Err(records
+            .iter_mut()
+            .find_map(|record| record.error.take())
+            .unwrap_or_else(|| anyhow::anyhow!("{data} has no field with text in it"))),
+    }
+}
+
+/// With two text fields, the first is taken for a prompt and the second for its answer; otherwise the longest for a document.
+fn guess_fields(records: &[Tried]) -> (&'static str, Vec<(&'static str, String)>) {
+    let rows = records
+        .iter()
+        .flat_map(|record| &record.rows)
+        .filter_map(|row| serde_json::from_str::<Value>(&row.columns.first()?.text).ok());
+    let mut lengths: Vec<(String, usize)> = Vec::new();
+    for (name, value) in rows.flat_map(|row| row.as_object().cloned().unwrap_or_default()) {
+        let is_label = ["id", "url", "date", "source", "category", "lang", "title"]
+            .iter()
+            .any(|word| name.to_lowercase().split('_').any(|part| part == *word));
+        let Some(text) = value.as_str().filter(|text| !is_label && text.parse::<f64>().is_err()) else { continue };
+        match lengths.iter_mut().find(|(known, _)| *known == name) {
+            Some((_, length)) => *length += text.len(),
+            None => lengths.push((name, text.len())),
+        }
+    }
+    match &lengths[..] {
+        [(first, _), (second, _)] => ("sft", vec![("prompt", first.clone()), ("response", second.clone())]),
+        _ => (
+            "pt",
+            Vec::from_iter(lengths.into_iter().max_by_key(|(_, length)| *length).map(|(name, _)| ("text", name))),
+        ),
+    }
+}
+
+fn plugin(folder: &Path) -> Result<()> {
+    let name = folder.file_name().unwrap_or_default().to_string_lossy();
+    let is_name = name.starts_with(|first: char| first.is_ascii_lowercase())
+        && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-_".contains(&byte));
+    ensure!(is_name, usage("a plugin's name starts with a letter, and has only lower-case letters, digits, - and _"));
+    ensure!(
+        recipe_core::Registry::linked().get(&name).is_err(),
+        usage(format!("`{name}` is the name of a built-in processor"))
+    );
+    ensure!(
+        folder.read_dir().map_or(true, |mut entries| entries.next().is_none()),
+        usage(format!("{} exists already", folder.display()))
+    );
+    let own = [
+        ("Cargo.toml", include_str!("../templates/plugin/Cargo.toml.in")),
+        ("src/lib.rs", include_str!("../templates/plugin/lib.rs.in")),
+        ("recipe.yaml", include_str!("../templates/plugin/recipe.yaml.in")),
+        ("sample.jsonl", include_str!("../templates/plugin/sample.jsonl")),
+        (".gitignore", "/target\n/out\n"),
+    ];
+    let mut files = bundled_tokenizer(folder);
+    files.extend(own.map(|(path, text)| {
+        (folder.join(path), text.replace("@NAME@", &name).replace("@LIBRARY@", &name.replace('-', "_")))
+    }));
+    files.extend(scaffold::light_crate().map(|(path, text)| (folder.join("recipe-core").join(path), text.to_owned())));
+    write_all(&files)?;
+    line(format!(
+        "Wrote {0}. Its processor is in src/lib.rs. Next:\n\n  cd {0}\n  cargo test\n  cargo build --release\n  recipe run recipe.yaml",
+        folder.display()
+    ))
+}

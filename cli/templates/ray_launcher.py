@@ -1,0 +1,43 @@
+"""Runs a recipe's stages as Ray tasks. `recipe submit ray` starts it with the plan as JSON."""
+
+import json
+import subprocess
+import sys
+
+try:
+    import ray
+except ImportError:
+    sys.exit(f"error: {sys.executable} has no Ray\n  help: pip install ray, or name another Python with --python")
+
+RETRIES = 3
+
+
+def run_task(command: list[str], folder: str) -> str:
+    done = subprocess.run(command, cwd=folder, capture_output=True, encoding="utf-8", errors="replace", check=False)
+    if done.returncode != 0:
+        raise RuntimeError(done.stderr or f"recipe ended with status {done.returncode}")
+    return done.stdout
+
+
+def main() -> None:
+    plan = json.loads(sys.argv[1])
+    try:
+        ray.init(address=plan["address"], logging_level="ERROR")
+    except ConnectionError as error:
+        sys.exit(f"error: no Ray cluster at {plan['address']}: {error}")
+    task = ray.remote(num_cpus=plan["cpus"], max_retries=RETRIES, retry_exceptions=True, scheduling_strategy="SPREAD")(
+        run_task
+    )
+    for stage, workers in plan["stages"]:
+        print(f"{stage}: {workers} to run", file=sys.stderr, flush=True)
+        shares = [["--stage", stage, "--worker", f"{index}/{workers}"] for index in range(workers)]
+        try:
+            ray.get([task.remote(plan["command"] + share, plan["folder"]) for share in shares])
+        except ray.exceptions.RayError as error:
+            sys.exit(str(getattr(error, "cause", error)))
+    # With everything done, this prints the summary.
+    print(run_task([*plan["command"], "--stage", "write"], plan["folder"]), end="")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,162 @@
+//! The C tables between the engine and a plugin. `include/recipe.h` mirrors them and says what each field means.
+//!
+//! This module and `registry::library` hold all of the project's `unsafe`: pointers cross a C boundary here.
+#![allow(unsafe_code)]
+
+mod guest;
+mod lend;
+
+#[doc(hidden)]
+pub use guest::Exports;
+pub use lend::{Lender, Reader};
+
+use std::ffi::c_void;
+
+/// Changes only when an existing field changes its place or meaning.
+pub const VERSION: u32 = 1;
+pub const NO_TOKEN: u32 = u32::MAX;
+
+pub const CHAT_GENERATION_PROMPT: u32 = 1;
+pub const CHAT_TOKENS: u32 = 2;
+pub const CHAT_PLAIN: u32 = 4;
+
+pub const COLUMN_OPTIONAL: u32 = 1;
+pub const COLUMN_HIDDEN: u32 = 2;
+
+pub const VALUE_NULL: u32 = 0;
+pub const VALUE_BOOL: u32 = 1;
+pub const VALUE_INT: u32 = 2;
+pub const VALUE_BIG_INT: u32 = 3;
+pub const VALUE_FLOAT: u32 = 4;
+pub const VALUE_TEXT: u32 = 5;
+pub const VALUE_LIST: u32 = 6;
+pub const VALUE_OBJECT: u32 = 7;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Slice<T> {
+    pub ptr: *const T,
+    pub len: usize,
+}
+
+pub type Str = Slice<u8>;
+
+impl<T> Slice<T> {
+    pub const NULL: Self = Self { ptr: std::ptr::null(), len: 0 };
+
+    pub fn of(items: &(impl AsRef<[T]> + ?Sized)) -> Self {
+        Self { ptr: items.as_ref().as_ptr(), len: items.as_ref().len() }
+    }
+
+    /// # Safety
+    /// The pointer is null, or leads to `len` items that stay as they are for `'a`.
+    pub unsafe fn get<'a>(&self) -> &'a [T] {
+        if self.ptr.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(self.ptr, self.len) } }
+    }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct RawValue {
+    pub kind: u32,
+    pub key: Str,
+    pub text: Str,
+    pub items: Slice<RawValue>,
+    pub integer: i64,
+    pub number: f64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct RawMessage {
+    pub role: u32,
+    pub train: u32,
+    pub content: Str,
+    pub reasoning: Str,
+    pub tool_calls: Slice<RawValue>,
+    pub extra: Slice<RawValue>,
+}
+
+#[repr(C)]
+pub struct RawChat {
+    pub text: Str,
+    pub trained: Slice<usize>,
+    pub tokens: Slice<u32>,
+    pub lost_reasoning: u32,
+}
+
+#[repr(C)]
+pub struct RawReject {
+    pub verdict: u32,
+    pub reason: Str,
+    pub message: Str,
+    pub help: Str,
+}
+
+#[repr(C)]
+pub struct RawCells {
+    pub words: Slice<u32>,
+    pub bytes: Str,
+    pub ends: Slice<usize>,
+}
+
+pub type Context = *mut c_void;
+
+#[repr(C)]
+pub struct RawHost {
+    pub size: usize,
+    pub context: Context,
+    pub vocabulary_size: u32,
+    pub bos: u32,
+    pub eos: u32,
+    pub pad: u32,
+    pub mask: u32,
+    pub prefix: Slice<u32>,
+    pub suffix: Slice<u32>,
+    pub control: Slice<u32>,
+    pub token_id: unsafe extern "C" fn(Context, Str) -> u32,
+    pub token_text: unsafe extern "C" fn(Context, u32) -> Str,
+    pub reject: unsafe extern "C" fn(Context, &RawReject),
+    pub declare_column: unsafe extern "C" fn(Context, Str, u32, u32),
+    pub declare_field: unsafe extern "C" fn(Context, Str),
+    pub encode: unsafe extern "C" fn(Context, Str, *mut Slice<u32>) -> *const RawReject,
+    pub chat: unsafe extern "C" fn(Context, Slice<RawMessage>, Slice<RawValue>, u32, *mut RawChat) -> *const RawReject,
+    pub seed: unsafe extern "C" fn(Context) -> u64,
+    pub note: unsafe extern "C" fn(Context, Str),
+    pub emit: unsafe extern "C" fn(Context, *const RawCells, usize),
+}
+
+#[repr(C)]
+pub struct RawProcessor {
+    pub size: usize,
+    pub name: Str,
+    pub about: Str,
+    pub options_schema: Str,
+    pub tokenizes: u32,
+    pub create: Option<unsafe extern "C" fn(*const RawProcessor, &RawValue, &RawHost) -> *mut c_void>,
+    pub process: Option<unsafe extern "C" fn(*const c_void, &RawValue, &RawHost)>,
+    pub destroy: Option<unsafe extern "C" fn(*mut c_void)>,
+}
+
+// SAFETY: a processor's table never changes, and the ABI requires `process` to be callable from any thread.
+unsafe impl Send for RawProcessor {}
+unsafe impl Sync for RawProcessor {}
+
+/// Makes a `cdylib` a plugin that holds these processors.
+#[macro_export]
+macro_rules! export {
+    ($($processor:ty),+ $(,)?) => {
+        #[unsafe(no_mangle)]
+        pub extern "C" fn recipe_abi_version() -> u32 {
+            $crate::abi::VERSION
+        }
+
+        #[unsafe(no_mangle)]
+        pub extern "C" fn recipe_processor_at(index: usize) -> *const $crate::abi::RawProcessor {
+            static EXPORTS: ::std::sync::LazyLock<$crate::abi::Exports> = ::std::sync::LazyLock::new(|| {
+                $crate::abi::Exports::new(&[$($crate::processor::Factory::of::<$processor>()),+])
+            });
+            EXPORTS.at(index)
+        }
+    };
+}

@@ -1,0 +1,322 @@
+//! Every key of a recipe, in its long form. The doc comments become the JSON Schema's descriptions.
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU64, NonZeroUsize};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{Count, Origin, Size, Step};
+
+pub const TRAIN: &str = "train";
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Recipe {
+    /// The data to read.
+    pub input: Vec<Input>,
+    /// A folder, a tokenizer.json or a hub id.
+    pub tokenizer: Option<TokenizerKeys>,
+    /// What to make of each record. `recipe list` shows the choices.
+    pub processor: Option<Named>,
+    /// Cleaning, applied in order before the processor.
+    #[serde(default)]
+    pub steps: Vec<Step>,
+    /// What becomes of a control token that a record spells.
+    #[serde(default)]
+    pub control_tokens: ControlTokens,
+    /// The most tokens in a row. Without it nothing is cut or dropped for length.
+    pub max_length: Option<NonZeroUsize>,
+    /// What becomes of a longer row: `split` for pt and mlm and `drop` for the rest, unless set.
+    pub overflow: Option<Overflow>,
+    /// Fill each row up to `max_length` with several samples.
+    pub pack: Option<Pack>,
+    /// Pad rows to a common length.
+    pub pad: Option<Pad>,
+    /// Drop later copies of a record.
+    pub dedup: Option<Dedup>,
+    /// Drop records that share a run of words with an evaluation set.
+    pub decontaminate: Option<Decontaminate>,
+    /// The share of each further split, by name; `train` takes the rest.
+    #[serde(default)]
+    pub split: BTreeMap<String, f64>,
+    /// Shuffle the rows across the whole output.
+    #[serde(default)]
+    pub shuffle: bool,
+    /// Decides every random choice.
+    #[serde(default)]
+    pub seed: u64,
+    /// Sample or repeat the inputs so that their tokens stand in the ratio of their weights.
+    pub mix: Option<Mix>,
+    /// What a malformed record does to the run.
+    #[serde(default)]
+    pub on_error: OnError,
+    /// Libraries with further processors. They run with your rights.
+    #[serde(default)]
+    pub plugins: Vec<String>,
+    /// How much input makes one task, which is what a worker takes and a rerun skips: 256MiB unless shards are smaller.
+    pub unit_size: Option<Size>,
+    /// The folder to write.
+    pub output: Output,
+    #[serde(skip)]
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Input {
+    /// A file, a folder, a glob or hf://datasets/OWNER/NAME[@REV][/GLOB].
+    pub path: String,
+    /// By default, what the file's name says.
+    pub format: Option<InputFormat>,
+    /// Such as gbk. By default UTF-8, or UTF-16 with a byte order mark.
+    pub encoding: Option<String>,
+    /// For each wanted name: a path, a Jinja string, or null to leave the field out.
+    #[serde(default)]
+    pub fields: BTreeMap<String, Option<String>>,
+    /// Read only the first records.
+    pub limit: Option<u64>,
+    /// What the summary calls this input.
+    pub name: Option<String>,
+    /// Its part of the mixture's tokens.
+    pub weight: Option<f64>,
+    /// Instead of the recipe's processor.
+    pub processor: Option<Named>,
+    /// The commit, branch or tag of a hub data set.
+    pub revision: Option<String>,
+    /// The subset of a hub data set.
+    pub subset: Option<String>,
+    /// The split of a hub data set or a folder.
+    pub split: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum InputFormat {
+    /// JSON Lines, an array, or objects one after another.
+    #[serde(alias = "jsonl")]
+    Json,
+    Parquet,
+    Arrow,
+    Csv,
+    Tsv,
+    /// Plain text, a record for each line.
+    #[serde(alias = "text", alias = "line")]
+    Lines,
+    /// Plain text, a record for each run of lines between blank ones.
+    #[serde(alias = "paragraph")]
+    Paragraphs,
+    /// Plain text, a record for each file.
+    #[serde(alias = "file")]
+    Files,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TokenizerKeys {
+    /// A folder, a tokenizer.json or a hub id.
+    pub path: String,
+    /// The commit, branch or tag of a hub id.
+    pub revision: Option<String>,
+    /// Instead of the model's own: a file, Jinja text, the name of one of its templates, `chatml` or `none`.
+    pub chat_template: Option<String>,
+    /// Further variables for the template, such as `enable_thinking`.
+    #[serde(default)]
+    pub template_args: Map<String, Value>,
+    /// The day that the template takes for today; 2025-01-01 by default.
+    pub date: Option<String>,
+    pub bos_token: Option<String>,
+    pub eos_token: Option<String>,
+    pub pad_token: Option<String>,
+    pub mask_token: Option<String>,
+    /// Ends a reply where the template writes nothing to end it.
+    pub stop_token: Option<String>,
+}
+
+/// `name: {options}`.
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(try_from = "Map<String, Value>", into = "Map<String, Value>")]
+pub struct Named {
+    pub name: String,
+    pub options: Value,
+}
+
+impl TryFrom<Map<String, Value>> for Named {
+    type Error = &'static str;
+
+    fn try_from(map: Map<String, Value>) -> Result<Self, Self::Error> {
+        match <[_; 1]>::try_from(Vec::from_iter(map)) {
+            Ok([(name, options @ Value::Object(_))]) => Ok(Self { name, options }),
+            _ => Err("write a name, or `name: {option: value}`"),
+        }
+    }
+}
+
+impl From<Named> for Map<String, Value> {
+    fn from(named: Named) -> Self {
+        Map::from_iter([(named.name, named.options)])
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ControlTokens {
+    #[default]
+    Text,
+    Parse,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Overflow {
+    Split,
+    Drop,
+    Truncate,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Pack {
+    /// Samples stay whole.
+    BestFit {},
+    /// Documents are joined and cut at `max_length`.
+    Concat {
+        /// Leave out a last row that is not full.
+        #[serde(default)]
+        drop_last: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Pad {
+    pub to: PadTo,
+    /// The rows that share a length, with `to: longest`.
+    pub batch: NonZeroUsize,
+    /// Round the length up to a multiple of this.
+    pub multiple_of: NonZeroUsize,
+    pub side: Side,
+}
+
+impl Default for Pad {
+    fn default() -> Self {
+        Self {
+            to: PadTo::MaxLength,
+            batch: const { NonZeroUsize::new(8).unwrap() },
+            multiple_of: NonZeroUsize::MIN,
+            side: Side::Right,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum PadTo {
+    MaxLength,
+    Longest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Side {
+    Left,
+    Right,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Dedup {
+    Exact {},
+    Near(Near),
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Near {
+    /// The Jaccard similarity of character 5-grams from which two records are copies.
+    pub threshold: f64,
+}
+
+impl Default for Near {
+    fn default() -> Self {
+        Self { threshold: 0.8 }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Decontaminate {
+    /// The evaluation files.
+    pub against: Vec<Input>,
+    /// How many words or Chinese characters in a row make a match.
+    #[serde(default = "thirteen")]
+    pub ngram: NonZeroUsize,
+}
+
+fn thirteen() -> NonZeroUsize {
+    const { NonZeroUsize::new(13).unwrap() }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Mix {
+    /// The size of the mixture, such as 10B. By default the most that repeats no input.
+    pub tokens: Option<Count>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnError {
+    #[default]
+    Fail,
+    Skip,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Output {
+    pub path: String,
+    /// The trainer to write for, which decides the columns.
+    pub target: Option<Target>,
+    /// By default, what the target reads.
+    pub format: Option<OutputFormat>,
+    /// Write only these columns.
+    pub columns: Option<Vec<String>>,
+    /// Start a new file at about this size.
+    #[serde(default = "half_a_gibibyte")]
+    pub shard_size: Size,
+    /// Start a new file after this many rows.
+    pub shard_rows: Option<NonZeroU64>,
+}
+
+fn half_a_gibibyte() -> Size {
+    Size(512 << 20)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Target {
+    Trl,
+    Classic,
+    Ids,
+    Llamafactory,
+    Verl,
+    Megatron,
+    Khaosz,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OutputFormat {
+    Parquet,
+    Jsonl,
+    Arrow,
+    Hdf5,
+    Megatron,
+}
+
+/// A choice as a recipe spells it.
+pub fn spelled(choice: &impl Serialize) -> String {
+    serde_json::to_value(choice).ok().and_then(|value| value.as_str().map(String::from)).unwrap_or_default()
+}

@@ -1,0 +1,145 @@
+//! YAML to [`Recipe`]. The only user of `serde_yaml`.
+
+mod card;
+mod errors;
+mod keys;
+mod quantity;
+mod short;
+mod step_keys;
+mod yaml;
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+pub(crate) use card::{Subset, subsets};
+pub use errors::{RecipeError, nearest};
+pub use keys::*;
+pub use quantity::{Count, Size};
+pub use short::schema;
+pub use step_keys::*;
+
+use crate::decode::read_text;
+
+/// Where a recipe came from.
+#[derive(Clone, Debug, Default)]
+pub struct Origin {
+    name: String,
+    text: String,
+    /// The folder that its paths are relative to.
+    pub base: PathBuf,
+    /// The keys that flags have set, which have no line to show.
+    overridden: Vec<String>,
+}
+
+/// A dotted key and its new value.
+pub type Override = (String, Value);
+
+/// Reads `key=value`, where the value is YAML.
+pub fn parse_override(text: &str) -> Result<Override, String> {
+    let (key, value) = text.split_once('=').ok_or("write it as key=value")?;
+    Ok((key.trim().to_owned(), yaml::parse(value).unwrap_or_else(|_| value.into())))
+}
+
+impl Recipe {
+    pub fn load(file: &Path, overrides: &[Override]) -> Result<Self, RecipeError> {
+        if file.metadata().is_ok_and(|file| file.len() > yaml::LARGEST as u64) {
+            return Err(RecipeError(format!("{}: {}", file.display(), yaml::too_large())));
+        }
+        let text = read_text(file).map_err(|error| RecipeError(format!("{error:#}")))?;
+        let base = file.parent().unwrap_or(Path::new("")).to_owned();
+        Self::build(Origin { name: file.display().to_string(), text, base, overridden: Vec::new() }, overrides)
+    }
+
+    /// A recipe from its text, with paths relative to `base`.
+    pub fn parse(text: &str, base: &Path) -> Result<Self, RecipeError> {
+        Self::build(Origin { name: "recipe".into(), text: text.into(), base: base.into(), overridden: Vec::new() }, &[])
+    }
+
+    fn build(mut origin: Origin, overrides: &[Override]) -> Result<Self, RecipeError> {
+        let mut value = yaml::parse(&origin.text).map_err(|(at, problem)| origin.error_at(at, &problem))?;
+        if !value.is_object() {
+            return Err(origin.error("", "a recipe is a map with the keys input, tokenizer, processor and output"));
+        }
+        short::expand(&mut value);
+        for (key, new) in overrides {
+            origin.overridden.push(key.clone());
+            short::set(&mut value, key, new).map_err(|problem| origin.error(key, problem))?;
+            short::expand(&mut value);
+        }
+        let mut recipe: Recipe = serde_path_to_error::deserialize(&value)
+            .map_err(|error| origin.error(&error.path().to_string(), error.inner()))?;
+        recipe.origin = origin;
+        recipe.check_values()?;
+        Ok(recipe)
+    }
+
+    /// An error that shows the line of `key`, such as `output.format` or `input[1].path`.
+    pub fn error(&self, key: &str, problem: impl std::fmt::Display) -> RecipeError {
+        self.origin.error(key, problem)
+    }
+
+    /// A path in the recipe, as the current folder sees it.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.origin.base.join(path)
+    }
+
+    fn check_values(&self) -> Result<(), RecipeError> {
+        let require =
+            |holds: bool, key: &str, problem: &str| if holds { Ok(()) } else { Err(self.error(key, problem)) };
+        require(!self.input.is_empty(), "input", "there is no input")?;
+        require(!self.output.path.is_empty(), "output", "the output needs a path")?;
+        for (index, input) in self.input.iter().enumerate() {
+            let key = |name: &str| format!("input[{index}].{name}");
+            require(input.processor.is_some() || self.processor.is_some(), "", "missing key `processor`")?;
+            require(input.weight.is_none_or(|weight| weight > 0.0), &key("weight"), "a weight must be above 0")?;
+            require(
+                input.weight.is_some() || !self.mixes(),
+                &key("path"),
+                "to be mixed, every input needs a `weight`",
+            )?;
+        }
+        let has_length = self.max_length.is_some();
+        require(has_length || self.pack.is_none(), "pack", "`pack` needs `max_length`")?;
+        require(has_length || self.overflow.is_none(), "overflow", "`overflow` needs `max_length`")?;
+        require(
+            self.max_length.is_none_or(|length| length.get() <= 1 << 24),
+            "max_length",
+            "`max_length` can be 16,777,216 at most",
+        )?;
+        if let Some(pad) = &self.pad {
+            require(has_length || pad.to == PadTo::Longest, "pad", "padding to `max_length` needs `max_length`")?;
+            require(
+                pad.batch.get().max(pad.multiple_of.get()) <= 1 << 16,
+                "pad",
+                "`batch` and `multiple_of` can be 65,536 at most",
+            )?;
+        }
+        for (name, share) in &self.split {
+            let is_name = !name.is_empty()
+                && name != "all"
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+            require(
+                is_name,
+                &format!("split.{name}"),
+                "a split's name is made of letters, digits and `_`, and is not `all`",
+            )?;
+            require(*share > 0.0 && *share <= 1.0, &format!("split.{name}"), "a split's share lies between 0 and 1")?;
+        }
+        let total: f64 = self.split.values().sum();
+        let adds_up = if self.split.contains_key(TRAIN) { (total - 1.0).abs() < 1e-6 } else { total < 1.0 + 1e-6 };
+        require(adds_up, "split", "the shares must add up to 1, where `train` takes the rest if it is left out")?;
+        if let Some(Dedup::Near(near)) = &self.dedup {
+            require(
+                (0.3..=1.0).contains(&near.threshold),
+                "dedup.near.threshold",
+                "the threshold lies between 0.3 and 1",
+            )?;
+        }
+        Ok(())
+    }
+
+    pub fn mixes(&self) -> bool {
+        self.mix.is_some() || self.input.iter().any(|input| input.weight.is_some())
+    }
+}

@@ -1,0 +1,54 @@
+//! Turns raw data sets into the tensors that LLM trainers consume.
+//!
+//! A processor's author needs only the [`prelude`]. The default feature `engine` adds all that runs a recipe,
+//! starting from `Recipe` and `run`; the `recipe-builtin` crate has the standard processors and an example.
+
+pub mod abi;
+pub mod prelude;
+pub mod processor;
+pub mod shapes;
+
+#[doc(hidden)]
+pub use inventory;
+
+#[cfg(feature = "engine")]
+pub mod chat;
+#[cfg(feature = "engine")]
+pub mod config;
+#[cfg(feature = "engine")]
+mod decode;
+#[cfg(feature = "engine")]
+mod hub;
+#[cfg(feature = "engine")]
+mod jinja;
+#[cfg(feature = "engine")]
+mod layout;
+#[cfg(feature = "engine")]
+pub mod manifest;
+#[cfg(feature = "engine")]
+pub mod pack;
+#[cfg(feature = "engine")]
+pub mod pipeline;
+#[cfg(feature = "engine")]
+pub mod read;
+#[cfg(feature = "engine")]
+pub mod registry;
+#[cfg(feature = "engine")]
+pub mod scaffold;
+#[cfg(feature = "engine")]
+mod select;
+#[cfg(feature = "engine")]
+pub mod show;
+#[cfg(feature = "engine")]
+mod steps;
+#[cfg(feature = "engine")]
+pub mod tokenizer;
+#[cfg(feature = "engine")]
+mod write;
+
+#[cfg(feature = "engine")]
+pub use {
+    config::Recipe,
+    pipeline::{Outcome, RunOptions, run},
+    registry::Registry,
+};

@@ -1,0 +1,271 @@
+//! `manifest.json`: what an output was made from, and what it holds. It has no clock time and no host name.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufReader};
+use std::path::{Component, Path};
+
+use anyhow::{Context, Result, bail, ensure};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
+
+use crate::config::{OutputFormat, Target};
+
+pub const FORMAT_VERSION: u32 = 1;
+pub const MANIFEST: &str = "manifest.json";
+pub const REJECTS: &str = "rejects.jsonl";
+pub const REPORT: &str = "report.html";
+
+pub type Counts = BTreeMap<String, u64>;
+
+pub(crate) fn add_counts<K: Ord + Clone>(to: &mut BTreeMap<K, u64>, more: &BTreeMap<K, u64>) {
+    more.iter().for_each(|(key, count)| *to.entry(key.clone()).or_default() += count);
+}
+
+/// Hashes are XXH3-128, in hexadecimal.
+pub(crate) fn hash(bytes: impl AsRef<[u8]>) -> String {
+    format!("{:032x}", xxh3_128(bytes.as_ref()))
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileHash {
+    pub path: String,
+    pub bytes: u64,
+    pub hash: String,
+}
+
+impl FileHash {
+    pub(crate) fn of(file: &Path, name: impl Into<String>) -> Result<Self> {
+        let mut hasher = Xxh3Default::new();
+        let copied =
+            File::open(file).and_then(|file| io::copy(&mut BufReader::with_capacity(1 << 17, file), &mut hasher));
+        let bytes = copied.with_context(|| format!("cannot read {}", file.display()))?;
+        Ok(Self { path: name.into(), bytes, hash: format!("{:032x}", hasher.digest128()) })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct InputFingerprint {
+    /// With a `limit`, only the records that are read count.
+    pub files: Vec<FileHash>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fingerprints {
+    pub inputs: Vec<InputFingerprint>,
+    pub evaluation: Vec<InputFingerprint>,
+    pub tokenizer: Option<String>,
+    pub template: Option<String>,
+    pub plugins: Vec<FileHash>,
+}
+
+/// All that the output's bytes depend on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    /// Of the program.
+    pub version: String,
+    /// With every default filled in, and without the output's path.
+    pub recipe: Value,
+    pub fingerprints: Fingerprints,
+}
+
+fn differences(path: &str, old: &Value, new: &Value, found: &mut Vec<String>) {
+    let join = |key: &dyn std::fmt::Display| format!("{path}{}{key}", if path.is_empty() { "" } else { "." });
+    match (old, new) {
+        (Value::Object(a), Value::Object(b)) if a.keys().eq(b.keys()) => {
+            a.keys().for_each(|key| differences(&join(key), &old[key], &new[key], found))
+        }
+        (Value::Array(a), Value::Array(b)) if a.len() == b.len() => {
+            (0..a.len()).for_each(|index| differences(&join(&index), &old[index], &new[index], found))
+        }
+        _ if old != new => found.push(format!("the recipe's `{path}` changed from {old} to {new}")),
+        _ => {}
+    }
+}
+
+impl Identity {
+    /// What differs from `old`, in words.
+    pub fn changes_since(&self, old: &Self) -> Vec<String> {
+        let mut changes =
+            Vec::from_iter((self.version != old.version).then(|| format!("it was made by version {}", old.version)));
+        differences("", &old.recipe, &self.recipe, &mut changes);
+        let (now, before) = (&self.fingerprints, &old.fingerprints);
+        let files = |of: &Fingerprints| -> BTreeMap<String, String> {
+            let inputs =
+                of.inputs.iter().chain(&of.evaluation).flat_map(|input| &input.files).map(|file| ("input", file));
+            inputs
+                .chain(of.plugins.iter().map(|file| ("plugin", file)))
+                .map(|(kind, file)| (format!("the {kind} {}", file.path), file.hash.clone()))
+                .collect()
+        };
+        let (files_now, files_before) = (files(now), files(before));
+        let changed = files_now.iter().filter(|(name, hash)| files_before.get(*name) != Some(hash));
+        changes.extend(
+            changed.map(|(name, _)| {
+                format!("{name} {}", if files_before.contains_key(name) { "changed" } else { "is new" })
+            }),
+        );
+        changes.extend(
+            files_before.keys().filter(|name| !files_now.contains_key(*name)).map(|name| format!("{name} is gone")),
+        );
+        changes.extend((now.tokenizer != before.tokenizer).then(|| "the tokenizer changed".into()));
+        changes.extend((now.template != before.template).then(|| "the chat template changed".into()));
+        changes.extend((changes.is_empty() && self != old).then(|| "an input's commit on the hub changed".into()));
+        changes
+    }
+}
+
+/// `read` = `kept` + `dropped` + `rejected`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Records {
+    pub read: u64,
+    pub kept: u64,
+    pub dropped: u64,
+    pub rejected: u64,
+    pub reasons: Reasons,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Reasons {
+    pub dropped: Counts,
+    pub rejected: Counts,
+}
+
+impl Records {
+    /// Takes a record that was counted as kept out again.
+    pub(crate) fn lose(&mut self, reason: &str, is_rejected: bool) {
+        let (total, reasons) = if is_rejected {
+            (&mut self.rejected, &mut self.reasons.rejected)
+        } else {
+            (&mut self.dropped, &mut self.reasons.dropped)
+        };
+        *total += 1;
+        *reasons.entry(reason.to_owned()).or_default() += 1;
+        self.kept = self.read.saturating_sub(self.dropped + self.rejected);
+    }
+
+    pub(crate) fn add(&mut self, more: &Self) {
+        (self.read, self.dropped, self.rejected) =
+            (self.read + more.read, self.dropped + more.dropped, self.rejected + more.rejected);
+        self.kept = self.read.saturating_sub(self.dropped + self.rejected);
+        add_counts(&mut self.reasons.dropped, &more.reasons.dropped);
+        add_counts(&mut self.reasons.rejected, &more.reasons.rejected);
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Totals {
+    pub rows: u64,
+    /// Rows before packing.
+    pub samples: u64,
+    /// Without padding.
+    pub tokens: u64,
+    pub trained_tokens: u64,
+    pub padding_tokens: u64,
+    /// Left out by `drop_last`.
+    pub dropped_tokens: u64,
+}
+
+impl Totals {
+    pub(crate) fn add(&mut self, more: &Self) {
+        self.rows += more.rows;
+        self.samples += more.samples;
+        self.tokens += more.tokens;
+        self.trained_tokens += more.trained_tokens;
+        self.padding_tokens += more.padding_tokens;
+        self.dropped_tokens += more.dropped_tokens;
+    }
+}
+
+pub(crate) type Histogram = BTreeMap<u64, u64>;
+
+pub(crate) fn histogram_bucket(length: u64) -> u64 {
+    let spare_bits = length.max(4).ilog2() - 2;
+    length >> spare_bits << spare_bits
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Split {
+    #[serde(flatten)]
+    pub totals: Totals,
+    /// Each shard's main file.
+    pub shards: Vec<String>,
+}
+
+/// One input's part of a mixture.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Share {
+    pub name: String,
+    pub asked: f64,
+    pub share: f64,
+    pub tokens: u64,
+    pub epochs: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format_version: u32,
+    #[serde(flatten)]
+    pub identity: Identity,
+    pub target: Target,
+    pub format: OutputFormat,
+    pub columns: Vec<String>,
+    pub records: Records,
+    /// For each event, the records that it happened to.
+    pub notes: Counts,
+    /// What the user should know about this output.
+    pub notices: Vec<String>,
+    #[serde(flatten)]
+    pub totals: Totals,
+    pub splits: BTreeMap<String, Split>,
+    pub mixture: Vec<Share>,
+    /// For each length, rounded down to a quarter of an octave, the samples that have it.
+    pub lengths: Vec<(u64, u64)>,
+    /// Every file but the manifest.
+    pub files: Vec<FileHash>,
+}
+
+impl Manifest {
+    pub fn load(folder: &Path) -> Result<Self> {
+        let path = folder.join(MANIFEST);
+        let text = std::fs::read(&path)
+            .with_context(|| format!("{} is no finished output: cannot read its {MANIFEST}", folder.display()))?;
+        let not_ours = || format!("{} is not a manifest of ours", path.display());
+        let json: Value = serde_json::from_slice(&text).with_context(not_ours)?;
+        if json["format_version"].as_u64().is_some_and(|version| version > FORMAT_VERSION.into()) {
+            bail!("{} has format version {}\n  help: upgrade recipe", path.display(), json["format_version"]);
+        }
+        let manifest: Self = serde_json::from_slice(&text).with_context(not_ours)?;
+        let is_inside = |name: &String| Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
+        let mut paths = manifest
+            .files
+            .iter()
+            .map(|file| &file.path)
+            .chain(manifest.splits.values().flat_map(|split| &split.shards));
+        ensure!(paths.all(is_inside), "{} names a file outside its folder", path.display());
+        Ok(manifest)
+    }
+
+    pub fn shards(&self, split: &str) -> impl Iterator<Item = &str> {
+        self.splits.get(split).into_iter().flat_map(|split| &split.shards).map(String::as_str)
+    }
+
+    /// What is wrong with each file that is missing or does not match its hash.
+    pub fn verify(&self, folder: &Path) -> Vec<String> {
+        let problem = |file: &FileHash| match FileHash::of(&folder.join(&file.path), &file.path) {
+            Ok(found) => (found != *file).then(|| format!("{} does not match its hash", file.path)),
+            Err(_) => Some(format!("{} is missing", file.path)),
+        };
+        self.files.par_iter().filter_map(problem).collect()
+    }
+
+    /// How full packed rows are.
+    pub fn fill(&self) -> Option<f64> {
+        let length = self.identity.recipe["max_length"].as_f64().filter(|_| !self.identity.recipe["pack"].is_null())?;
+        Some(self.totals.tokens as f64 / (self.totals.rows as f64 * length))
+    }
+}

@@ -1,0 +1,9 @@
+//! Row lengths: fitting to `max_length`, packing and padding.
+
+mod fit;
+mod packer;
+mod pad;
+
+pub(crate) use fit::Fit;
+pub use packer::Packer;
+pub use pad::Padding;

@@ -1,0 +1,22 @@
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+/// How far a run is, for another thread to look at.
+#[derive(Default)]
+pub struct Progress {
+    activity: Mutex<(&'static str, u64)>,
+    pub(super) done: Arc<AtomicU64>,
+}
+
+impl Progress {
+    pub(super) fn start(&self, activity: &'static str, bytes: u64) {
+        *self.activity.lock().unwrap_or_else(PoisonError::into_inner) = (activity, bytes);
+        self.done.store(0, Ordering::Relaxed);
+    }
+
+    /// What the run is doing, and the bytes done and to do in all. Both are 0 where that is not known.
+    pub fn now(&self) -> (&'static str, u64, u64) {
+        let (activity, total) = *self.activity.lock().unwrap_or_else(PoisonError::into_inner);
+        (activity, self.done.load(Ordering::Relaxed).min(total), total)
+    }
+}

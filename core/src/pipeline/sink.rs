@@ -1,0 +1,234 @@
+//! Rows in order to shards: count, pack, encode blocks on the workers, append them in order.
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::Result;
+use rayon::ScopeFifo;
+use serde::{Deserialize, Serialize};
+
+use super::Job;
+use super::ordered::Ordered;
+use crate::manifest::{FileHash, Histogram, Totals, histogram_bucket};
+use crate::pack::Packer;
+use crate::processor::{IGNORED, Kind, Rows, TRAINED};
+use crate::show::RowView;
+use crate::write::{Block, Format, Shard, Table};
+
+/// Rows are encoded this many bytes at a time. That is also a Parquet row group.
+const BLOCK_BYTES: u64 = 1 << 20;
+const SAMPLES_SHOWN: usize = 5;
+const TOKENS_SHOWN: usize = 800;
+
+/// What one task wrote.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Written {
+    pub split: String,
+    /// The files of each shard, in the task's folder.
+    pub shards: Vec<Vec<FileHash>>,
+    pub totals: Totals,
+    pub lengths: Histogram,
+    pub samples: Vec<RowView>,
+}
+
+struct Open {
+    shard: Box<dyn Shard>,
+    rows: u64,
+    bytes: u64,
+}
+
+pub struct Sink<'a, 's> {
+    job: &'s Job,
+    table: &'s Table,
+    format: &'static Format,
+    folder: &'a Path,
+    packer: Option<Packer>,
+    packed: Rows,
+    block: Rows,
+    /// The width that the block's rows will be padded to adds this many bytes.
+    block_padding: u64,
+    /// The number of the block's first row, from the start of the task.
+    first_row: u64,
+    row_offset: u64,
+    blocks: Ordered<'a, 's, (Block, Totals)>,
+    open: Option<Open>,
+    written: Written,
+}
+
+/// Tokens, and how many of them the loss covers.
+fn count(table: &Table, rows: &Rows) -> (u64, u64) {
+    let is_trained = |word: &&u32| **word & TRAINED != 0;
+    let (mut tokens, mut trained) = (0, 0);
+    for cells in rows.columns.iter().take(table.columns.len()) {
+        tokens += if cells.kind.has_tokens() { cells.words.len() } else { 0 };
+        trained += match cells.kind {
+            Kind::Target => cells.words.len(),
+            Kind::Labels => cells.words.iter().filter(|label| **label as i32 != IGNORED).count(),
+            _ => cells.words.iter().filter(is_trained).count(),
+        };
+    }
+    if table.columns[0].kind.is_causal() {
+        let cells = &rows.columns[0];
+        let lengths = rows.columns.get(1).filter(|_| table.packed).map(|lengths| &lengths.words);
+        let ends = lengths.map(|lengths| {
+            lengths
+                .iter()
+                .scan(0, |end, length| Some(*end + *length as usize).inspect(|next| *end = *next))
+                .collect::<Vec<_>>()
+        });
+        let starts = [0].iter().chain(ends.as_ref().unwrap_or(&cells.ends));
+        trained -= starts.filter_map(|start| cells.words.get(*start)).filter(is_trained).count();
+    }
+    (tokens as u64, trained as u64)
+}
+
+impl<'a, 's> Sink<'a, 's> {
+    /// `row_offset` is the number of this task's first row, where that is known.
+    pub fn new(
+        scope: &'a ScopeFifo<'s>,
+        job: &'s Job,
+        table: &'s Table,
+        folder: &'a Path,
+        split: &str,
+        row_offset: u64,
+    ) -> Self {
+        let recipe = &job.recipe;
+        Self {
+            job,
+            table,
+            format: Format::of(table.format),
+            folder,
+            packer: recipe
+                .pack
+                .zip(recipe.max_length)
+                .map(|(method, length)| Packer::new(method, length.get(), recipe.seed)),
+            packed: Rows::of_kinds(Packer::KINDS),
+            block: Rows::of_kinds(table.kinds()),
+            block_padding: 0,
+            first_row: 0,
+            row_offset,
+            blocks: Ordered::new(scope, 2),
+            open: None,
+            written: Written { split: split.into(), ..Written::default() },
+        }
+    }
+
+    pub fn push(&mut self, rows: &Rows) -> Result<()> {
+        for row in 0..rows.len() {
+            self.written.totals.samples += 1;
+            if let Some(longest) = rows.sequences(row).map(<[u32]>::len).max() {
+                *self.written.lengths.entry(histogram_bucket(longest as u64)).or_default() += 1;
+            }
+            if self.written.samples.len() < SAMPLES_SHOWN {
+                self.written.samples.push(RowView::new(
+                    &self.table.columns,
+                    rows,
+                    row,
+                    self.job.tokenizer(),
+                    TOKENS_SHOWN,
+                ));
+            }
+            match &mut self.packer {
+                Some(packer) => packer.push(rows.columns[0].words(row), &mut self.packed),
+                None => self.add(rows, row)?,
+            }
+        }
+        self.add_packed()
+    }
+
+    fn add_packed(&mut self) -> Result<()> {
+        let packed = self.packed.take();
+        (0..packed.len()).try_for_each(|row| self.add(&packed, row))
+    }
+
+    fn add(&mut self, rows: &Rows, row: usize) -> Result<()> {
+        self.block.copy_row(rows, row);
+        if let Some(width) = self.table.padding.and_then(|padding| padding.length) {
+            self.block_padding +=
+                rows.sequences(row).map(|tokens| 4 * width.saturating_sub(tokens.len()) as u64).sum::<u64>();
+        }
+        let output = &self.job.recipe.output;
+        let is_full = self.block.size() as u64 + self.block_padding >= BLOCK_BYTES.min(output.shard_size.0 / 16);
+        let ends_shard = output.shard_rows.is_some_and(|rows| (self.first_row + self.block.len() as u64) % rows == 0);
+        if ends_shard || (is_full && self.block.len().is_multiple_of(self.table.batch)) {
+            self.send(false)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn send(&mut self, drain: bool) -> Result<()> {
+        let (rows, table, encode, first_row) =
+            (self.block.take(), self.table, self.format.encode, self.row_offset + self.first_row);
+        self.block
+            .columns
+            .iter_mut()
+            .zip(&rows.columns)
+            .for_each(|(next, last)| next.words.reserve(last.words.len().min(1 << 18) * 9 / 8));
+        (self.first_row, self.block_padding) = (self.first_row + rows.len() as u64, 0);
+        if !rows.is_empty() {
+            self.blocks.push(rows.size(), move || {
+                let ((batch, padding_tokens), (tokens, trained_tokens)) =
+                    (table.batch(&rows, first_row)?, count(table, &rows));
+                Ok((
+                    encode(batch, table)?,
+                    Totals { rows: rows.len() as u64, tokens, trained_tokens, padding_tokens, ..Totals::default() },
+                ))
+            });
+        }
+        while let Some((block, totals)) = self.blocks.pop(drain)? {
+            self.append(block, &totals)?;
+        }
+        Ok(())
+    }
+
+    fn file(&self, extension: &str) -> String {
+        format!("{}.{extension}", self.written.shards.len())
+    }
+
+    fn append(&mut self, block: Block, totals: &Totals) -> Result<()> {
+        let (output, bytes) = (&self.job.recipe.output, block.size());
+        let is_full = |open: &Open| {
+            output.shard_rows.map_or(open.bytes + bytes > output.shard_size.0, |rows| open.rows >= rows.get())
+        };
+        if self.open.as_ref().is_some_and(is_full) {
+            self.close()?;
+        }
+        let open = match self.open.take() {
+            Some(open) => open,
+            None => Open {
+                shard: (self.format.create)(&self.folder.join(self.file(self.format.extensions[0])), self.table)?,
+                rows: 0,
+                bytes: 0,
+            },
+        };
+        let open = self.open.insert(Open { rows: open.rows + totals.rows, bytes: open.bytes + bytes, ..open });
+        self.written.totals.add(totals);
+        open.shard.append(block)
+    }
+
+    fn close(&mut self) -> Result<()> {
+        let Some(open) = self.open.take() else { return Ok(()) };
+        open.shard.close()?;
+        let hashed = self.format.extensions.iter().map(|extension| {
+            let (name, path) = (self.file(extension), self.folder.join(self.file(extension)));
+            // The disk works while the processor does.
+            let (synced, hash) =
+                rayon::join(|| File::options().append(true).open(&path)?.sync_all(), || FileHash::of(&path, name));
+            synced.map_err(Into::into).and(hash)
+        });
+        self.written.shards.push(hashed.collect::<Result<_>>()?);
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<Written> {
+        if let Some(packer) = &mut self.packer {
+            packer.finish(&mut self.packed);
+            self.written.totals.dropped_tokens = packer.dropped_tokens;
+        }
+        self.add_packed()?;
+        self.send(true)?;
+        self.close()?;
+        Ok(self.written)
+    }
+}

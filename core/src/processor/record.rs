@@ -1,0 +1,140 @@
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::Reject;
+
+/// A JSON value that borrows its text from the input. Every format is read into it.
+pub type Value<'a> = jiter::JsonValue<'a>;
+
+/// One item of the input: a JSON object, a table row or a passage of text.
+#[derive(Clone, Debug)]
+pub struct Record<'a>(pub Value<'a>);
+
+impl<'a> Record<'a> {
+    pub fn parse(json: &'a str) -> Result<Self, Reject> {
+        let value = Value::parse(json.as_bytes(), true);
+        value.map(Self).map_err(|error| Reject::malformed("invalid_json", error.to_string()))
+    }
+
+    /// See [`field`].
+    pub fn get(&self, name: &str) -> Option<&Value<'a>> {
+        field(&self.0, name)
+    }
+
+    /// The first of `names` that has a value.
+    pub fn first_of(&self, names: &[&'static str]) -> Option<(&'static str, &Value<'a>)> {
+        names.iter().find_map(|name| Some((*name, self.get(name)?)))
+    }
+
+    /// The text of a field that must be there.
+    pub fn text(&self, name: &'static str) -> Result<Cow<'_, str>, Reject> {
+        self.text_of(&[name])
+    }
+
+    /// The text of the first of `names` that has a value.
+    pub fn text_of(&self, names: &[&'static str]) -> Result<Cow<'_, str>, Reject> {
+        let (name, value) = self.first_of(names).ok_or_else(|| self.lacks(&names[..1]))?;
+        as_text(value).ok_or_else(|| {
+            Reject::malformed("wrong_type", format!("the field `{name}` is not text"))
+                .help(format!("name the text inside it, as in `fields: {{{name}: {name}.0.text}}`"))
+        })
+    }
+
+    pub fn entries(&self) -> &[(Cow<'a, str>, Value<'a>)] {
+        match &self.0 {
+            Value::Object(entries) => entries,
+            _ => &[],
+        }
+    }
+
+    /// The rejection for a record without the `wanted` fields: it lists those it has, and the lines to write.
+    pub fn lacks(&self, wanted: &[&str]) -> Reject {
+        if !matches!(self.0, Value::Object(_)) {
+            return Reject::malformed("not_an_object", "the record is not a JSON object")
+                .help(format!("write each record as {{\"{}\": ...}}", wanted.join("\": ..., \"")));
+        }
+        let missing: Vec<&str> = wanted.iter().copied().filter(|name| self.get(name).is_none()).collect();
+        let names: Vec<&str> = self.entries().iter().take(40).map(|(name, _)| name.as_ref()).collect();
+        let mut spare = names.iter().filter(|name| !wanted.contains(name) && !name.eq_ignore_ascii_case("id"));
+        let lines: String =
+            missing.iter().map(|name| format!("\n        {name}: {}", spare.next().unwrap_or(&"FIELD"))).collect();
+        let message = format!("no value for `{}`; the record's fields are: {}", missing.join("`, `"), names.join(", "));
+        Reject::malformed("missing_field", message)
+            .help(format!("say which field is which, for example:\n    input:\n      path: ...\n      fields:{lines}"))
+    }
+}
+
+/// A member of an object. Null and NaN count as absent. Letter case matters only between two names that differ in it.
+pub fn field<'v, 'a>(value: &'v Value<'a>, name: &str) -> Option<&'v Value<'a>> {
+    let Value::Object(entries) = value else { return None };
+    let mut found = None;
+    // From the end, since the last of two equal keys wins in other JSON readers.
+    for (key, value) in entries.iter().rev().filter(|(key, _)| key.eq_ignore_ascii_case(name)) {
+        found = Some(value);
+        if key == name {
+            break;
+        }
+    }
+    found.filter(|value| !matches!(value, Value::Null) && !matches!(value, Value::Float(number) if number.is_nan()))
+}
+
+/// A string, or a number or truth value as Python prints it.
+pub fn as_text<'v>(value: &'v Value) -> Option<Cow<'v, str>> {
+    Some(match value {
+        Value::Str(text) => Cow::Borrowed(text),
+        Value::Int(number) => number.to_string().into(),
+        Value::BigInt(number) => number.to_string().into(),
+        Value::Float(number) => float_text(*number).into(),
+        Value::Bool(truth) => if *truth { "True" } else { "False" }.into(),
+        Value::Null | Value::Array(_) | Value::Object(_) => return None,
+    })
+}
+
+/// A float as Python prints it: `2.0`, `1e-05`.
+pub fn float_text(number: f64) -> String {
+    // Rust's `Debug` switches to an exponent at the same sizes, but writes it without sign or padding.
+    let text = format!("{number:?}").to_lowercase();
+    match text.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
+        Some((digits, power)) => format!("{digits}e{power:+03}"),
+        None => text,
+    }
+}
+
+pub fn object<'a, K: Into<Cow<'a, str>>>(entries: impl IntoIterator<Item = (K, Value<'a>)>) -> Value<'a> {
+    Value::Object(Arc::new(entries.into_iter().map(|(key, value)| (key.into(), value)).collect()))
+}
+
+/// JSON with the spaces that Python's `json.dumps` writes, non-ASCII unescaped, and null for what is not a number.
+pub fn json_text(value: &Value) -> String {
+    fn write(value: &Value, out: &mut Vec<u8>) {
+        let quote = |text: &str, out: &mut Vec<u8>| serde_json::to_writer(out, text).expect("memory takes any write");
+        let separate = |index: usize, out: &mut Vec<u8>| out.extend(if index == 0 { "" } else { ", " }.as_bytes());
+        match value {
+            Value::Array(items) => {
+                out.push(b'[');
+                for (index, item) in items.iter().enumerate() {
+                    separate(index, out);
+                    write(item, out);
+                }
+                out.push(b']');
+            }
+            Value::Object(entries) => {
+                out.push(b'{');
+                for (index, (key, item)) in entries.iter().enumerate() {
+                    separate(index, out);
+                    quote(key, out);
+                    out.extend(b": ");
+                    write(item, out);
+                }
+                out.push(b'}');
+            }
+            Value::Str(text) => quote(text, out),
+            Value::Bool(truth) => out.extend(truth.to_string().as_bytes()),
+            Value::Float(number) if !number.is_finite() => out.extend(b"null"),
+            other => out.extend(as_text(other).unwrap_or("null".into()).as_bytes()),
+        }
+    }
+    let mut out = Vec::new();
+    write(value, &mut out);
+    String::from_utf8(out).expect("only text was written")
+}

@@ -1,0 +1,46 @@
+//! Arrow IPC, as a stream (which `save_to_disk` writes) or as a file.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::sync::atomic::Ordering;
+
+use anyhow::{Context, Result, ensure};
+use arrow_array::RecordBatchReader;
+use arrow_ipc::reader::{FileReader, StreamReader};
+use itertools::Itertools;
+
+use super::columns::Columns;
+use super::{BATCH_BYTES, Batch, Batches, Request, Source, stream};
+
+pub fn batches(mut file: File) -> Result<Box<dyn RecordBatchReader>> {
+    let (mut start, mut end) = ([0; 6], [0; 4]);
+    let ends =
+        file.read_exact(&mut start).and_then(|()| file.seek(SeekFrom::End(-4))).and_then(|_| file.read_exact(&mut end));
+    ends.and_then(|()| file.rewind()).context("it is not an Arrow file")?;
+    if &start == b"ARROW1" {
+        return Ok(Box::new(FileReader::try_new_buffered(file, None)?));
+    }
+    // The library takes a stream that stops between two batches for a whole one.
+    ensure!(start[..4] == [0xFF; 4] && end == [0; 4], "it is not an Arrow stream, or it is cut short");
+    Ok(Box::new(StreamReader::try_new_buffered(file, None)?))
+}
+
+pub fn open(source: &Source, request: &Request) -> Result<Batches> {
+    let file = stream::seekable(source)?;
+    let (mut watched, progress) = (file.try_clone()?, request.progress.clone());
+    let (mut rows, mut position) = (0, 0);
+    let sliced = batches(file)?.map(move |batch| {
+        let (batch, start, rows_before) = (batch?, position, rows);
+        (rows, position) = (rows + batch.num_rows(), watched.stream_position()?);
+        let bytes = position.abs_diff(start) as usize;
+        progress.fetch_add(bytes as u64, Ordering::Relaxed);
+        let step = (batch.num_rows() * BATCH_BYTES / bytes.max(1)).clamp(1, 1024);
+        anyhow::Ok((0..batch.num_rows()).step_by(step).map(move |from| {
+            let length = step.min(batch.num_rows() - from);
+            let (size, rows_before) = (bytes * length / batch.num_rows(), (rows_before + from) as u64);
+            Box::new(Columns { batch: batch.slice(from, length), unread: [].into(), rows_before, size })
+                as Box<dyn Batch>
+        }))
+    });
+    Ok(Box::new(sliced.flatten_ok()))
+}

@@ -1,0 +1,181 @@
+//! A file as a stream of UTF-8, and that stream in chunks of whole lines.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anyhow::Result;
+use encoding_rs::Encoding;
+
+use super::{BATCH_BYTES, LARGEST_RECORD, Part, Request, Source, too_large};
+use crate::decode::decoded;
+use crate::processor::Reject;
+
+pub const BOM: &[u8] = "\u{FEFF}".as_bytes();
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Compression {
+    None,
+    Gzip,
+    Zstd,
+}
+
+/// A file's compression, and its name in lower case without that ending.
+pub fn compression(name: &str) -> (Compression, String) {
+    let name = name.to_lowercase();
+    match name.rsplit_once('.') {
+        Some((inner, "gz" | "gzip")) => (Compression::Gzip, inner.to_owned()),
+        Some((inner, "zst" | "zstd")) => (Compression::Zstd, inner.to_owned()),
+        _ => (Compression::None, name),
+    }
+}
+
+struct Counted<R>(R, Arc<AtomicU64>);
+
+impl<R: Read> Read for Counted<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|count| _ = self.1.fetch_add(*count as u64, Ordering::Relaxed))
+    }
+}
+
+/// Says what an error from a decompressor means.
+struct Unpacked<R>(R);
+
+impl<R: Read> Read for Unpacked<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0
+            .read(buffer)
+            .map_err(|error| io::Error::other(format!("the compressed data is cut short or corrupt ({error})")))
+    }
+}
+
+pub fn bytes(source: &Source, request: &Request) -> Result<Box<dyn Read>> {
+    let range = request.range().unwrap_or(0..u64::MAX);
+    let mut file = File::open(&source.path)?;
+    file.seek(SeekFrom::Start(range.start))?;
+    let file = Counted(file.take(range.end - range.start), request.progress.clone());
+    Ok(match compression(&source.name).0 {
+        Compression::None => Box::new(file),
+        Compression::Gzip => Box::new(Unpacked(flate2::read::MultiGzDecoder::new(file))),
+        Compression::Zstd => Box::new(Unpacked(zstd::Decoder::new(file)?)),
+    })
+}
+
+/// The file itself or, if it is compressed, an unpacked copy, for formats that seek.
+pub fn seekable(source: &Source) -> Result<File> {
+    if compression(&source.name).0 == Compression::None {
+        return Ok(File::open(&source.path)?);
+    }
+    let mut copy = tempfile::tempfile()?;
+    io::copy(&mut bytes(source, &Request::default())?, &mut copy)?;
+    copy.rewind()?;
+    Ok(copy)
+}
+
+pub fn text(source: &Source, request: &Request) -> Result<Box<dyn Read>> {
+    let encoding = source.encoding.as_ref().and_then(|label| Encoding::for_label(label.as_bytes()));
+    Ok(Box::new(decoded(bytes(source, request)?, encoding.filter(|encoding| *encoding != encoding_rs::UTF_8))))
+}
+
+/// Whether the bytes on disk are the bytes that are read, so that reading can start in the middle.
+pub fn is_plain(source: &Source) -> Result<bool> {
+    let mut start = Vec::new();
+    File::open(&source.path)?.take(3).read_to_end(&mut start)?;
+    let is_utf16 = Encoding::for_bom(&start).is_some_and(|(encoding, _)| encoding != encoding_rs::UTF_8);
+    Ok(compression(&source.name).0 == Compression::None && source.encoding.is_none() && !is_utf16)
+}
+
+pub fn cut_at_lines(source: &Source, size: u64) -> Result<Vec<Part>> {
+    let mut file = BufReader::with_capacity(1 << 20, File::open(&source.path)?);
+    let (mut parts, mut at, mut lines) = (Vec::new(), 0, 0);
+    let mut next = (0, 0);
+    loop {
+        let buffer = file.fill_buf()?;
+        let wanted = (next.0 + size).saturating_sub(at).min(buffer.len() as u64) as usize;
+        let cut = memchr::memchr(b'\n', &buffer[wanted..]).map(|newline| wanted + newline + 1);
+        let taken = cut.unwrap_or(buffer.len());
+        (at, lines) = (at + taken as u64, lines + count_lines(&buffer[..taken]));
+        file.consume(taken);
+        if (cut.is_some() || taken == 0) && at > next.0 {
+            parts.push(Part { range: Some(next.0..at), lines_before: next.1, bytes: at - next.0 });
+            next = (at, lines);
+        }
+        if taken == 0 {
+            return Ok(parts);
+        }
+    }
+}
+
+pub fn count_lines(bytes: &[u8]) -> u64 {
+    memchr::memchr_iter(b'\n', bytes).count() as u64
+}
+
+/// Checks a record's bytes. A decoder writes U+FFFD for what it cannot read, so with `encoding` set that is refused.
+pub fn utf8(bytes: &[u8], is_decoded: bool) -> Result<&str, Reject> {
+    let problem = |message: &str, help: &str| Err(Reject::malformed("bad_encoding", message).help(help));
+    match simdutf8::basic::from_utf8(bytes) {
+        _ if bytes.iter().take(8).filter(|byte| **byte == 0).count() > 1 => problem(
+            "the text has zero bytes, as UTF-16 without a byte order mark has",
+            "set `encoding: utf-16le` in the input",
+        ),
+        Ok(text) if is_decoded && text.contains(char::REPLACEMENT_CHARACTER) => {
+            problem("the text is not valid in the given `encoding`", "check the encoding's name")
+        }
+        Ok(text) => Ok(text),
+        Err(_) => problem("the text is not valid UTF-8", "name its encoding in the input, as in `encoding: gbk`"),
+    }
+}
+
+/// Whole records in one buffer.
+pub struct Chunk {
+    pub bytes: Vec<u8>,
+    pub first_line: u64,
+}
+
+/// Reads on until `last_end` finds where a record ends. It sees the buffer, and the offset at which the new bytes start.
+pub fn chunks(
+    mut stream: impl Read,
+    lines_before: u64,
+    mut last_end: impl FnMut(&[u8], usize) -> Option<usize>,
+) -> impl Iterator<Item = Result<Chunk>> {
+    let (mut rest, mut line) = (Vec::new(), lines_before + 1);
+    let mut next = move || {
+        let mut bytes = std::mem::take(&mut rest);
+        let end = loop {
+            let old = bytes.len();
+            bytes.reserve(BATCH_BYTES);
+            if stream.by_ref().take(BATCH_BYTES as u64).read_to_end(&mut bytes)? == 0 {
+                break old;
+            }
+            match last_end(&bytes, old) {
+                Some(end) => break end,
+                None if bytes.len() > LARGEST_RECORD => return Err(too_large(line)),
+                None => {}
+            }
+        };
+        rest.reserve(bytes.len() - end + BATCH_BYTES);
+        rest.extend(bytes.drain(end..));
+        let first_line = line;
+        line += count_lines(&bytes);
+        Ok((!bytes.is_empty()).then_some(Chunk { bytes, first_line }))
+    };
+    std::iter::from_fn(move || next().transpose())
+}
+
+pub fn last_line_end(bytes: &[u8], new: usize) -> Option<usize> {
+    memchr::memrchr(b'\n', &bytes[new..]).map(|newline| new + newline + 1)
+}
+
+impl Chunk {
+    /// Each line's number and place, without its ending or the byte order mark that joining files leaves.
+    pub fn lines(&self) -> impl Iterator<Item = (u64, std::ops::Range<usize>)> {
+        let mut next = 0;
+        let ends = memchr::memchr_iter(b'\n', &self.bytes).chain([self.bytes.len()]);
+        (self.first_line..).zip(ends.map(move |end| {
+            let start = std::mem::replace(&mut next, end + 1);
+            let line = &self.bytes[start..end];
+            start + if line.starts_with(BOM) { BOM.len() } else { 0 }..end - usize::from(line.ends_with(b"\r"))
+        }))
+    }
+}

@@ -1,0 +1,50 @@
+//! The sources that a plugin needs, so that `recipe new plugin` can write them beside it.
+
+macro_rules! sources {
+    ($($path:literal),+ $(,)?) => {
+        &[$((concat!("src/", $path), include_str!($path))),+]
+    };
+}
+
+const LIGHT_HALF: &[(&str, &str)] = sources![
+    "abi/guest.rs",
+    "abi/lend.rs",
+    "abi/mod.rs",
+    "prelude.rs",
+    "processor/conversation.rs",
+    "processor/host.rs",
+    "processor/mod.rs",
+    "processor/record.rs",
+    "processor/reject.rs",
+    "processor/rows.rs",
+    "processor/testing.rs",
+    "shapes/messages.rs",
+    "shapes/mod.rs",
+    "shapes/pairs.rs",
+    "shapes/prompts.rs",
+    "shapes/tools.rs",
+];
+
+const CARGO_TOML: &str = concat!(
+    "[package]\nname = \"recipe-core\"\nversion = \"",
+    env!("CARGO_PKG_VERSION"),
+    "\"\nedition = \"2024\"\nlicense = \"",
+    env!("CARGO_PKG_LICENSE"),
+    r#""
+
+[dependencies]
+inventory = "0.3"
+jiter = "0.21"
+schemars = "1"
+serde = { version = "1", features = ["derive"] }
+serde_json = { version = "1", features = ["preserve_order"] }
+"#
+);
+
+/// This crate without its engine, as paths and contents, with the C header.
+pub fn light_crate() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let (root, _) = include_str!("lib.rs").split_once("\n#[cfg(feature").expect("the engine's modules come last");
+    let own =
+        [("Cargo.toml", CARGO_TOML), ("src/lib.rs", root), ("include/recipe.h", include_str!("../include/recipe.h"))];
+    own.into_iter().chain(LIGHT_HALF.iter().copied())
+}

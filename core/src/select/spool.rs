@@ -1,0 +1,189 @@
+//! A unit's rows on disk between the encode and write stages, with an index entry for each.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use bytemuck::{Pod, Zeroable};
+use itertools::Itertools;
+
+use super::disk::{ItemWriter, read_items};
+use super::{Pick, Signature};
+use crate::processor::Rows;
+
+const ROWS: &str = "rows";
+const INDEX: &str = "index";
+const SIGNATURES: &str = "signatures";
+/// A row's number is its unit's, then its own within that.
+const ROW_BITS: u32 = 40;
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Entry {
+    /// Equal for equal records.
+    pub content: [u64; 2],
+    /// Equal for records that must share a split.
+    pub prompt: u64,
+    pub row: u64,
+    pub offset: u64,
+    pub bytes: u64,
+    pub tokens: u64,
+    pub line: u64,
+    pub unit: u32,
+    pub source: u32,
+    pub input: u32,
+    pub starts_record: u32,
+}
+
+/// What one batch adds to a spool.
+#[derive(Default)]
+pub struct Spooled {
+    bytes: Vec<u8>,
+    entries: Vec<Entry>,
+    signatures: Vec<Signature>,
+}
+
+impl Spooled {
+    /// Adds the rows of one record. Where `record` brings no hash, that of the rows serves.
+    pub fn push(&mut self, rows: &Rows, mut record: Entry, signature: Option<Signature>) {
+        let (start, first) = (self.bytes.len(), self.entries.len());
+        for row in 0..rows.len() {
+            let offset = self.bytes.len();
+            for cells in &rows.columns {
+                let cell =
+                    if cells.kind.has_words() { bytemuck::cast_slice(cells.words(row)) } else { cells.bytes(row) };
+                self.bytes.extend((cell.len() as u32).to_ne_bytes());
+                self.bytes.extend_from_slice(cell);
+            }
+            let (bytes, tokens) =
+                ((self.bytes.len() - offset) as u64, rows.sequences(row).map(|tokens| tokens.len() as u64).sum());
+            self.entries.push(Entry {
+                offset: offset as u64,
+                bytes,
+                tokens,
+                starts_record: (row == 0).into(),
+                ..record
+            });
+            self.signatures.extend(signature);
+        }
+        if record.content == [0; 2] {
+            record.content = bytemuck::cast(xxhash_rust::xxh3::xxh3_128(&self.bytes[start..]));
+        }
+        let prompt = if record.prompt == 0 { record.content[0] } else { record.prompt };
+        self.entries[first..].iter_mut().for_each(|entry| (entry.content, entry.prompt) = (record.content, prompt));
+    }
+}
+
+pub struct SpoolWriter {
+    rows: File,
+    index: ItemWriter,
+    signatures: ItemWriter,
+    unit: u32,
+    count: u64,
+    offset: u64,
+}
+
+impl SpoolWriter {
+    pub fn create(folder: &Path, unit: usize) -> io::Result<Self> {
+        let (index, signatures) =
+            (ItemWriter::create(&folder.join(INDEX))?, ItemWriter::create(&folder.join(SIGNATURES))?);
+        Ok(Self { rows: File::create(folder.join(ROWS))?, index, signatures, unit: unit as u32, count: 0, offset: 0 })
+    }
+
+    pub fn append(&mut self, spooled: Spooled) -> io::Result<()> {
+        for entry in spooled.entries {
+            let row = u64::from(self.unit) << ROW_BITS | self.count;
+            self.index.push(&Entry { row, unit: self.unit, offset: self.offset + entry.offset, ..entry })?;
+            self.count += 1;
+        }
+        spooled.signatures.iter().try_for_each(|signature| self.signatures.push(signature))?;
+        self.offset += spooled.bytes.len() as u64;
+        self.rows.write_all(&spooled.bytes)
+    }
+
+    pub fn finish(self) -> io::Result<()> {
+        self.index.finish().and(self.signatures.finish())
+    }
+}
+
+/// Reads anywhere in the spools of all units.
+pub struct Index {
+    units: std::sync::Arc<[PathBuf]>,
+    open: HashMap<(usize, &'static str), File>,
+}
+
+impl Index {
+    pub fn new(units: impl Into<std::sync::Arc<[PathBuf]>>) -> Self {
+        Self { units: units.into(), open: HashMap::new() }
+    }
+
+    fn all<T: Pod>(&self, name: &'static str) -> impl Iterator<Item = io::Result<T>> + use<T> {
+        let units = self.units.clone();
+        (0..units.len()).map(move |unit| read_items(&units[unit].join(name), 0)).flatten_ok().map(|item| item?)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = io::Result<Entry>> + use<> {
+        self.all(INDEX)
+    }
+
+    pub fn signatures(&self) -> impl Iterator<Item = io::Result<Signature>> + use<> {
+        self.all(SIGNATURES)
+    }
+
+    fn read(&mut self, unit: usize, name: &'static str, offset: u64, into: &mut [u8]) -> io::Result<()> {
+        const MOST_OPEN: usize = 8;
+        if !self.open.contains_key(&(unit, name)) {
+            if self.open.len() == MOST_OPEN {
+                self.open.clear();
+            }
+            self.open.insert((unit, name), File::open(self.units[unit].join(name))?);
+        }
+        let mut file = &self.open[&(unit, name)];
+        file.seek(SeekFrom::Start(offset))?;
+        file.read_exact(into)
+    }
+
+    fn item<T: Pod>(&mut self, name: &'static str, row: u64) -> io::Result<T> {
+        let mut item = T::zeroed();
+        let offset = (row % (1 << ROW_BITS)) * size_of::<T>() as u64;
+        self.read((row >> ROW_BITS) as usize, name, offset, bytemuck::bytes_of_mut(&mut item)).map(|()| item)
+    }
+
+    pub fn entry(&mut self, row: u64) -> io::Result<Entry> {
+        self.item(INDEX, row)
+    }
+
+    pub fn signature(&mut self, row: u64) -> io::Result<Signature> {
+        self.item(SIGNATURES, row)
+    }
+
+    /// Appends the picked rows to `out`.
+    pub fn fetch(&mut self, picks: &[Pick], out: &mut Rows) -> io::Result<()> {
+        let (mut bytes, mut runs) = (Vec::new(), Vec::new());
+        for run in picks.chunk_by(|a, b| a.unit == b.unit && a.offset + a.bytes == b.offset) {
+            let start = bytes.len();
+            bytes.resize(start + run.iter().map(|pick| pick.bytes as usize).sum::<usize>(), 0);
+            runs.push((run[0].unit as usize, run[0].offset, start..bytes.len()));
+        }
+        // In the order of the disk, which opens each file once.
+        runs.sort_unstable_by_key(|(unit, offset, _)| (*unit, *offset));
+        runs.into_iter().try_for_each(|(unit, offset, place)| self.read(unit, ROWS, offset, &mut bytes[place]))?;
+
+        let mut rest = bytes.as_slice();
+        for column in (0..out.columns.len()).cycle().take(picks.len() * out.columns.len()) {
+            let cell = rest
+                .split_first_chunk()
+                .and_then(|(length, rest)| rest.split_at_checked(u32::from_ne_bytes(*length) as usize));
+            let (cell, after) = cell.ok_or_else(|| io::Error::other("a spool is damaged"))?;
+            let cells = &mut out.columns[column];
+            match cells.kind.has_words() {
+                true => cells.words.extend(cell.as_chunks().0.iter().map(|word| u32::from_ne_bytes(*word))),
+                false => cells.bytes.extend_from_slice(cell),
+            }
+            cells.end();
+            rest = after;
+        }
+        Ok(())
+    }
+}

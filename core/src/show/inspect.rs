@@ -1,0 +1,148 @@
+//! Reads an output back, in any format that we write.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use arrow_array::cast::AsArray;
+use arrow_array::types::Int64Type;
+use arrow_array::{Array, RecordBatch};
+use arrow_cast::display::array_value_to_string;
+use arrow_schema::DataType;
+use itertools::Itertools;
+use serde::Serialize;
+
+use super::{ColumnView, RowView};
+use crate::manifest::Manifest;
+use crate::processor::{IGNORED, TRAINED, catch_panic};
+use crate::tokenizer::Tokenizer;
+use crate::write::Format;
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Lengths {
+    pub total: u64,
+    pub shortest: u64,
+    pub median: u64,
+    pub longest: u64,
+}
+
+/// What the files of one split hold.
+#[derive(Debug, Default, Serialize)]
+pub struct Inspection {
+    pub rows: u64,
+    /// For each column of ids, padding included.
+    pub lengths: BTreeMap<String, Lengths>,
+    pub samples: Vec<RowView>,
+}
+
+/// A split's rows as Arrow batches, whatever the format.
+pub fn read_split<'a>(
+    folder: &'a Path,
+    manifest: &'a Manifest,
+    split: &'a str,
+) -> impl Iterator<Item = Result<RecordBatch>> + 'a {
+    manifest.shards(split).flat_map(move |shard| {
+        let path = folder.join(shard);
+        let damaged = |_| Err(anyhow!("it is damaged"));
+        let opened =
+            catch_panic(|| (Format::of(manifest.format).read)(&path, &manifest.columns)).unwrap_or_else(damaged);
+        let mut batches = opened.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
+        std::iter::from_fn(move || {
+            let batch = catch_panic(|| batches.next()).unwrap_or_else(|_| Some(Err(anyhow!("it is damaged"))))?;
+            Some(batch.with_context(|| format!("cannot read {}", path.display())))
+        })
+    })
+}
+
+fn holds_ids(name: &str, column: &dyn Array) -> bool {
+    let is_named_so = name.contains("ids") || ["sequence", "chosen", "rejected"].contains(&name);
+    matches!(column.data_type(), DataType::List(_))
+        && is_named_so
+        && !name.ends_with("position_ids")
+        && !name.ends_with("type_ids")
+}
+
+fn numbers(batch: &RecordBatch, name: &str, row: usize) -> Option<Vec<i64>> {
+    let list = batch.column_by_name(name)?.as_list_opt::<i32>()?.value(row);
+    Some(arrow_cast::cast(&list, &DataType::Int64).ok()?.as_primitive::<Int64Type>().values().to_vec())
+}
+
+fn view(batch: &RecordBatch, row: usize, tokenizer: Option<&Tokenizer>, most: usize) -> RowView {
+    let mut columns = Vec::new();
+    for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+        let name = field.name();
+        let Some(ids) = numbers(batch, name, row).filter(|_| holds_ids(name, column)) else {
+            let is_derived = matches!(column.data_type(), DataType::List(item) if !item.data_type().is_nested())
+                && name != "seq_lengths";
+            columns.extend(
+                (!is_derived)
+                    .then(|| ColumnView::of_text(name, &array_value_to_string(column, row).unwrap_or_default(), most)),
+            );
+            continue;
+        };
+        let labels = name.strip_suffix("input_ids").and_then(|stem| numbers(batch, &format!("{stem}labels"), row));
+        let mask = numbers(batch, &format!("{}_mask", name.replace("sequence", "loss")), row);
+        let labelled = labels
+            .iter()
+            .filter(|labels| labels.len() == ids.len())
+            .flatten()
+            .map(|label| *label != i64::from(IGNORED));
+        let trained = labelled.chain(mask.iter().flatten().map(|on| *on != 0)).chain(std::iter::repeat(false));
+        let tokens =
+            ids.iter().zip(trained).map(|(id, trained)| *id as u32 | if trained { TRAINED } else { 0 }).collect_vec();
+        columns.push(ColumnView::of_tokens(name, &tokens, tokenizer, most));
+        if let Some(target) = labels.filter(|labels| labels.len() != ids.len()) {
+            let target = target.iter().filter(|label| **label >= 0).map(|label| *label as u32 | TRAINED).collect_vec();
+            columns.push(ColumnView::of_tokens("labels", &target, tokenizer, most));
+        }
+    }
+    RowView { columns }
+}
+
+/// Counts a split from its files, and decodes its first `samples` rows, `tokens_shown` tokens of each at most.
+pub fn inspect(
+    folder: &Path,
+    manifest: &Manifest,
+    split: &str,
+    tokenizer: Option<&Tokenizer>,
+    samples: usize,
+    tokens_shown: usize,
+) -> Result<Inspection> {
+    let (mut found, mut counts) = (Inspection::default(), BTreeMap::<String, BTreeMap<u64, u64>>::new());
+    for batch in read_split(folder, manifest, split) {
+        let batch = batch?;
+        found.rows += batch.num_rows() as u64;
+        found.samples.extend(
+            (0..batch.num_rows().min(samples - found.samples.len()))
+                .map(|row| view(&batch, row, tokenizer, tokens_shown)),
+        );
+        for (field, column) in batch
+            .schema_ref()
+            .fields()
+            .iter()
+            .zip(batch.columns())
+            .filter(|(field, column)| holds_ids(field.name(), column))
+        {
+            let counts = counts.entry(field.name().clone()).or_default();
+            column
+                .as_list::<i32>()
+                .offsets()
+                .lengths()
+                .for_each(|length| *counts.entry(length as u64).or_default() += 1);
+        }
+    }
+    let listed = manifest.splits.get(split).map_or(0, |split| split.totals.rows);
+    ensure!(found.rows == listed, "the split `{split}` has {} rows, and the manifest says {listed}", found.rows);
+    for (name, counts) in counts {
+        let mut rows_so_far = counts
+            .iter()
+            .scan(0, |rows, (length, count)| Some((*length, std::mem::replace(rows, *rows + count) + count)));
+        let median = rows_so_far.find(|(_, rows)| 2 * rows >= found.rows).map_or(0, |(length, _)| length);
+        let (shortest, longest) = counts.keys().copied().minmax().into_option().unwrap_or_default();
+        found.lengths.insert(
+            name,
+            Lengths { total: counts.iter().map(|(length, count)| length * count).sum(), shortest, median, longest },
+        );
+    }
+    Ok(found)
+}

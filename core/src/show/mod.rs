@@ -1,0 +1,9 @@
+//! Rows and outputs as people look at them.
+
+mod inspect;
+mod report;
+mod view;
+
+pub use inspect::{Inspection, Lengths, inspect, read_split};
+pub(crate) use report::report;
+pub use view::{ColumnView, Piece, RowView, grouped, harmless};

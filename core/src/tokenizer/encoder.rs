@@ -1,0 +1,250 @@
+//! Text to ids, by the library's own stages in the library's order:
+//!
+//! ```text
+//! added tokens -> normalize -> normalized added tokens -> Metaspace or prefix space -> pre-tokenize -> words
+//! ```
+//!
+//! Driving them from here lets trained spans follow the text through each, and lets some spelled control tokens
+//! stay text while the template's do not.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use tokenizers::Result;
+use tokenizers::piece_normalizers::{PrependScheme, WhitespaceMatch};
+use tokenizers::pipeline::{
+    Normalizer, PatternMatcher, PieceNormalizer, PreTokenize, PreTokenizerScratch, Span, normalize_all,
+};
+
+use super::Tokenizer;
+use super::nfc::is_surely_nfc;
+use super::words::Words;
+use crate::processor::TRAINED;
+
+/// What becomes of control tokens that the text spells.
+#[derive(Clone, Copy)]
+pub enum Spelled<'a> {
+    Parsed,
+    Text,
+    /// Text if they hold one of these byte offsets, which are in rising order.
+    TextAt(&'a [usize]),
+}
+
+/// One thread's encoder.
+pub struct Encoder<'t> {
+    tokenizer: &'t Tokenizer,
+    words: Words<'t>,
+    scratch: PreTokenizerScratch,
+    spans: Vec<Span>,
+    /// Control tokens kept as text in the current call.
+    kept_as_text: usize,
+}
+
+enum Part {
+    Token(u32),
+    Text,
+}
+
+/// The parts of `trained` that lie in `piece`, counted from its start.
+fn within(trained: &[Range<usize>], piece: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let from = trained.partition_point(|range| range.end <= piece.start);
+    let overlapping = trained[from..].iter().take_while(move |range| range.start < piece.end);
+    overlapping.map(move |range| range.start.max(piece.start) - piece.start..range.end.min(piece.end) - piece.start)
+}
+
+/// Moves rising offsets in `text` to their places in `rewrite(text)`, which is `length` bytes long.
+fn follow<'o>(
+    text: &str,
+    length: usize,
+    offsets: impl Iterator<Item = &'o mut usize>,
+    rewrite: impl Fn(&str) -> Result<usize>,
+) -> Result<()> {
+    // Letters around a stretch keep its ends from being stripped or prefixed.
+    let (mut from, mut to) = (0, 0);
+    for offset in offsets.filter(|offset| **offset > 0) {
+        to = match &text[from..*offset] {
+            _ if *offset == text.len() => length,
+            stretch if from == 0 => rewrite(&format!("{stretch}a"))?.saturating_sub(1),
+            stretch => (to + rewrite(&format!("a{stretch}a"))?).saturating_sub(rewrite("aa")?),
+        };
+        from = std::mem::replace(offset, to.min(length));
+    }
+    Ok(())
+}
+
+fn edges(ranges: &mut [Range<usize>]) -> impl Iterator<Item = &mut usize> {
+    ranges.iter_mut().flat_map(|range| [&mut range.start, &mut range.end])
+}
+
+impl<'t> Encoder<'t> {
+    pub fn new(tokenizer: &'t Tokenizer) -> Self {
+        Self {
+            tokenizer,
+            words: Words::new(tokenizer),
+            scratch: PreTokenizerScratch::default(),
+            spans: Vec::new(),
+            kept_as_text: 0,
+        }
+    }
+
+    /// Appends the ids of `text`, with [`TRAINED`] on those that hold a byte of `trained`.
+    /// Returns how many control tokens stayed text.
+    pub fn encode(
+        &mut self,
+        text: &str,
+        spelled: Spelled,
+        trained: &[Range<usize>],
+        out: &mut Vec<u32>,
+    ) -> Result<usize> {
+        self.kept_as_text = 0;
+        out.reserve(text.len() / 3);
+        let is_text = |found: Range<usize>| match spelled {
+            Spelled::Parsed => false,
+            Spelled::Text => true,
+            Spelled::TextAt(offsets) => holds_one(offsets, found),
+        };
+        let mut local = Vec::new();
+        self.split(text, false, is_text, |encoder, part, range| {
+            match part {
+                Part::Token(id) => out.push(flagged(id, text, range, trained)),
+                Part::Text => {
+                    local.clear();
+                    local.extend(within(trained, range.clone()));
+                    encoder.normalize(&text[range.clone()], range.start, spelled, &mut local, out)?;
+                }
+            }
+            Ok(())
+        })?;
+        Ok(self.kept_as_text)
+    }
+
+    /// Cuts at added tokens, but not at the control tokens that `is_text` picks.
+    fn split(
+        &mut self,
+        text: &str,
+        normalized: bool,
+        is_text: impl Fn(Range<usize>) -> bool,
+        mut visit: impl FnMut(&mut Self, Part, Range<usize>) -> Result<()>,
+    ) -> Result<()> {
+        let added = self.tokenizer.library.get_added_vocabulary();
+        let (mut start, mut searched) = (0, 0);
+        while searched < text.len()
+            && let Some(((from, to), id)) = added.extract_next(text, searched, normalized, false)
+        {
+            searched = to;
+            if is_text(from..to) && self.tokenizer.is_control(id) {
+                self.kept_as_text += 1;
+                continue;
+            }
+            if start < from {
+                visit(self, Part::Text, start..from)?;
+            }
+            visit(self, Part::Token(id), from..to)?;
+            start = to;
+        }
+        if start < text.len() { visit(self, Part::Text, start..text.len()) } else { Ok(()) }
+    }
+
+    fn normalize(
+        &mut self,
+        piece: &str,
+        offset: usize,
+        spelled: Spelled,
+        trained: &mut [Range<usize>],
+        out: &mut Vec<u32>,
+    ) -> Result<()> {
+        let normalizers = self.tokenizer.library.get_normalizers();
+        let text = match normalizers {
+            [Normalizer::NFC(_)] if is_surely_nfc(piece) => Cow::Borrowed(piece),
+            _ => normalize_all(normalizers, piece)?,
+        };
+        let rewrite = |stretch: &str| Ok(normalize_all(normalizers, stretch)?.len());
+        if !trained.is_empty() && !std::ptr::eq(&*text, piece) {
+            follow(piece, text.len(), edges(trained), rewrite)?;
+        }
+        let Some(spellings) = &self.tokenizer.normalized_added else {
+            return self.pre_tokenize(&text, offset == 0, trained, out);
+        };
+        // Only a token that the template wrote is parsed: not one from a record, nor one that normalizing made.
+        let mut written = Vec::new();
+        if let Spelled::TextAt(offsets) = spelled {
+            let found = spellings
+                .find_iter(piece)
+                .filter(|found| !holds_one(offsets, offset + found.start()..offset + found.end()));
+            written.extend(found.map(|found| found.end()));
+            follow(piece, text.len(), written.iter_mut(), rewrite)?;
+        }
+        let is_text = |found: Range<usize>| {
+            !matches!(spelled, Spelled::Parsed) && !holds_one(&written, found.start + 1..found.end + 1)
+        };
+        self.split(&text, true, is_text, |encoder, part, range| match part {
+            Part::Token(id) => {
+                out.push(flagged(id, &text, range, trained));
+                Ok(())
+            }
+            Part::Text => {
+                let mut local: Vec<_> = within(trained, range.clone()).collect();
+                encoder.pre_tokenize(&text[range.clone()], offset == 0 && range.start == 0, &mut local, out)
+            }
+        })
+    }
+
+    fn pre_tokenize(
+        &mut self,
+        piece: &str,
+        is_first: bool,
+        trained: &mut [Range<usize>],
+        out: &mut Vec<u32>,
+    ) -> Result<()> {
+        let library = &self.tokenizer.library;
+        let mut text = Cow::Borrowed(piece);
+        if let Some(rule) = library.get_piece_normalizer() {
+            text = mark_spaces(rule, piece, is_first)?.into();
+            follow(piece, text.len(), edges(trained), |stretch| Ok(mark_spaces(rule, stretch, is_first)?.len()))?;
+        }
+        self.spans.clear();
+        library.get_pre_tokenizer().pre_tokenize(&text, &mut self.scratch, &mut self.spans)?;
+        self.words.encode(&text, &self.spans, trained, out)
+    }
+}
+
+fn holds_one(offsets: &[usize], range: Range<usize>) -> bool {
+    offsets.get(offsets.partition_point(|&offset| offset < range.start)).is_some_and(|offset| range.contains(offset))
+}
+
+/// Space that an added token swallows does not make it trained.
+fn flagged(id: u32, text: &str, found: Range<usize>, trained: &[Range<usize>]) -> u32 {
+    let overlaps = |range| within(trained, range).next().is_some();
+    let core = || {
+        let spelled = &text[found.clone()];
+        let (start, end) = (found.end - spelled.trim_start().len(), found.start + spelled.trim_end().len());
+        if start < end { start..end } else { found.clone() }
+    };
+    if overlaps(found.clone()) && overlaps(core()) { id | TRAINED } else { id }
+}
+
+/// The one stage that the library keeps private. A property test holds this to it.
+fn mark_spaces(rule: &PieceNormalizer, piece: &str, is_first: bool) -> Result<String> {
+    let metaspace = match rule {
+        PieceNormalizer::Metaspace(metaspace) => metaspace,
+        PieceNormalizer::PrefixSpace(_) => return Ok(format!(" {}", piece.strip_prefix(' ').unwrap_or(piece))),
+        _ => return Err("this tokenizer's treatment of spaces is not supported".into()),
+    };
+    let mark = metaspace.delimiter();
+    let prefixed =
+        metaspace.prepend() == PrependScheme::Always || (metaspace.prepend() == PrependScheme::First && is_first);
+    let mut marked = String::with_capacity(piece.len() * 3 / 2);
+    if metaspace.whitespace_match() == WhitespaceMatch::OnlySpace {
+        marked.extend((prefixed && !piece.starts_with([' ', mark])).then_some(mark));
+        for (index, word) in piece.split(' ').enumerate() {
+            marked.extend((index > 0).then_some(mark));
+            marked.push_str(word);
+        }
+    } else {
+        for (index, word) in piece.split_whitespace().enumerate() {
+            marked.extend(((prefixed || index > 0) && !word.starts_with(mark)).then_some(mark));
+            marked.push_str(word);
+        }
+    }
+    Ok(marked)
+}

@@ -1,0 +1,55 @@
+//! The layout of `datasets`' `save_to_disk`: a folder of IPC streams for each split.
+
+use std::fs::File;
+use std::io::BufWriter;
+use std::path::Path;
+
+use anyhow::Result;
+use arrow_ipc::writer::StreamWriter;
+use serde_json::json;
+
+use super::{Block, Format, RecordBatches, Shard, Sidecar, SplitFiles, Table, wrong_block};
+
+pub static FORMAT: Format = Format {
+    extensions: &["arrow"],
+    folder_per_split: true,
+    encode: |batch, _| Ok(Block::Batch(batch)),
+    create,
+    read,
+    sidecars,
+};
+
+fn create(path: &Path, table: &Table) -> Result<Box<dyn Shard>> {
+    Ok(Box::new(StreamWriter::try_new_buffered(File::create(path)?, &*table.schema()?)?))
+}
+
+impl Shard for StreamWriter<BufWriter<File>> {
+    fn append(&mut self, block: Block) -> Result<()> {
+        let Block::Batch(batch) = block else { return Err(wrong_block()) };
+        Ok(self.write(&batch)?)
+    }
+
+    fn close(self: Box<Self>) -> Result<()> {
+        Ok(self.into_inner()?.into_inner().map(drop)?)
+    }
+}
+
+fn read(path: &Path, _: &[String]) -> Result<RecordBatches> {
+    Ok(Box::new(crate::read::arrow_batches(File::open(path)?)?.map(|batch| Ok(batch?))))
+}
+
+fn sidecars(splits: &[SplitFiles]) -> Vec<Sidecar> {
+    let names: Vec<&String> = splits.iter().map(|(name, ..)| name).collect();
+    let mut files = vec![("dataset_dict.json".into(), json!({"splits": names}))];
+    for (name, shards, hash) in splits {
+        let shards: Vec<_> = shards.iter().map(|shard| json!({"filename": shard})).collect();
+        // `datasets` keys its caches on the fingerprint, so it must follow the content.
+        let state = json!({
+            "_data_files": shards, "_fingerprint": &hash[..16], "_format_columns": null, "_format_kwargs": {},
+            "_format_type": null, "_output_all_columns": false, "_split": null,
+        });
+        let info = json!({"citation": "", "description": "", "homepage": "", "license": ""});
+        files.extend([(format!("{name}/state.json"), state), (format!("{name}/dataset_info.json"), info)]);
+    }
+    files.into_iter().map(|(path, content)| (path, format!("{content:#}\n"))).collect()
+}

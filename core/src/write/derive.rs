@@ -1,0 +1,203 @@
+//! Makes a target's columns from rows: labels, masks and positions, with padding.
+
+use std::iter::repeat_n;
+use std::sync::Arc;
+
+use anyhow::Result;
+use arrow_array::builder::{ListBuilder, StringBuilder, StructBuilder};
+use arrow_array::types::{Int8Type, Int32Type};
+use arrow_array::{
+    ArrayRef, BooleanArray, Float64Array, Int64Array, ListArray, NullArray, PrimitiveArray, RecordBatch, StringArray,
+    StructArray,
+};
+use arrow_buffer::OffsetBuffer;
+use arrow_schema::{DataType, Field};
+use itertools::Itertools;
+
+use super::batch_of;
+use super::targets::{Made, OutputColumn, Part, Table};
+use crate::layout::answer_start;
+use crate::processor::{Cells, IGNORED, Kind, Rows, TRAINED, Value, as_text, field};
+
+pub fn list(values: ArrayRef, lengths: impl IntoIterator<Item = usize>) -> ArrayRef {
+    let item = Arc::new(Field::new_list_field(values.data_type().clone(), true));
+    Arc::new(ListArray::new(item, OffsetBuffer::from_lengths(lengths), values, None))
+}
+
+/// One row of a token column, with its padding.
+struct Line<'a> {
+    words: &'a [u32],
+    /// The lengths of the samples packed in it; empty if it is one sample.
+    samples: &'a [u32],
+    before: usize,
+    after: usize,
+}
+
+impl Line<'_> {
+    fn width(&self) -> usize {
+        self.before + self.words.len() + self.after
+    }
+
+    /// Padding counts as a sample of its own.
+    fn segments(&self) -> impl Iterator<Item = usize> {
+        [self.before]
+            .into_iter()
+            .chain(self.samples.iter().map(|length| *length as usize))
+            .chain([self.after])
+            .filter(|length| *length > 0)
+    }
+}
+
+/// With `untrained_starts`, each sample's first place gets `fill` too: nothing comes before it to predict it.
+fn spread<T: Copy>(lines: &[Line], fill: T, untrained_starts: bool, value: impl Fn(u32) -> T) -> Vec<T> {
+    let mut values = Vec::with_capacity(lines.iter().map(Line::width).sum());
+    for line in lines {
+        values.extend(repeat_n(fill, line.before));
+        let mut start = values.len();
+        values.extend(line.words.iter().map(|word| value(*word)));
+        for length in [0].iter().chain(line.samples).filter(|_| untrained_starts) {
+            start += *length as usize;
+            values.get_mut(start).into_iter().for_each(|first| *first = fill);
+        }
+        values.extend(repeat_n(fill, line.after));
+    }
+    values
+}
+
+fn ints(values: Vec<i32>) -> ArrayRef {
+    Arc::new(PrimitiveArray::<Int32Type>::from(values))
+}
+
+fn bytes(values: Vec<i8>) -> ArrayRef {
+    Arc::new(PrimitiveArray::<Int8Type>::from(values))
+}
+
+fn structure(members: Vec<(&str, ArrayRef)>) -> Result<ArrayRef> {
+    Ok(Arc::new(StructArray::from(batch_of(members)?)))
+}
+
+fn messages(cells: &Cells) -> ArrayRef {
+    const KEYS: [&str; 2] = ["role", "content"];
+    let mut lists =
+        ListBuilder::new(StructBuilder::from_fields(KEYS.map(|key| Field::new(key, DataType::Utf8, true)).to_vec(), 0));
+    for row in 0..cells.ends.len() {
+        let Ok(Value::Array(messages)) = Value::parse(cells.bytes(row), false) else {
+            lists.append_null();
+            continue;
+        };
+        for message in messages.iter() {
+            for (index, key) in KEYS.iter().enumerate() {
+                let texts = lists.values().field_builder::<StringBuilder>(index).expect("both members are text");
+                texts.append_option(field(message, key).and_then(as_text));
+            }
+            lists.values().append(true);
+        }
+        lists.append(true);
+    }
+    Arc::new(lists.finish())
+}
+
+fn floats(cells: &Cells) -> impl Iterator<Item = Option<f64>> {
+    (0..cells.ends.len()).map(|row| cells.bytes(row).try_into().ok().map(f64::from_ne_bytes))
+}
+
+fn values(cells: &Cells, empty_is_null: bool) -> ArrayRef {
+    let rows = 0..cells.ends.len();
+    match cells.kind {
+        Kind::Messages => messages(cells),
+        Kind::Int => {
+            Arc::new(Int64Array::from_iter(rows.map(|row| cells.bytes(row).try_into().ok().map(i64::from_ne_bytes))))
+        }
+        Kind::Float => Arc::new(Float64Array::from_iter(floats(cells))),
+        Kind::Bool => {
+            Arc::new(BooleanArray::from_iter(rows.map(|row| cells.bytes(row).first().map(|byte| *byte != 0))))
+        }
+        _ => Arc::new(StringArray::from_iter(
+            rows.map(|row| Some(cells.text(row)).filter(|text| !(empty_is_null && text.is_empty()))),
+        )),
+    }
+}
+
+impl Table {
+    /// The columns to write, and how many of their ids are padding.
+    /// `first_row` numbers the rows for targets that want an index.
+    pub(crate) fn batch(&self, rows: &Rows, first_row: u64) -> Result<(RecordBatch, u64)> {
+        let mut padding = 0;
+        let columns = self
+            .outputs
+            .iter()
+            .map(|output| Ok((output.name.as_str(), self.column(rows, output, first_row, &mut padding)?)));
+        Ok((batch_of(columns.collect::<Result<Vec<_>>>()?)?, padding))
+    }
+
+    fn lines<'r>(&self, rows: &'r Rows, output: &OutputColumn) -> Vec<Line<'r>> {
+        let line = |row| {
+            let words = rows.columns[output.source].words(row);
+            let start = || answer_start(rows.columns[0].words(row), rows.columns[1].words(row));
+            let words = match output.part {
+                Part::Whole => words,
+                Part::Prompt => &words[..start()],
+                Part::Answer => &words[start()..],
+            };
+            Line { words, samples: if self.packed { rows.columns[1].words(row) } else { &[] }, before: 0, after: 0 }
+        };
+        let mut lines: Vec<Line> = (0..rows.len()).map(line).collect();
+        if let Some(padding) = &self.padding {
+            for batch in lines.chunks_mut(self.batch) {
+                let width = padding.width(batch.iter().map(|line| line.words.len()));
+                batch.iter_mut().for_each(|line| (line.before, line.after) = padding.margins(line.words.len(), width));
+            }
+        }
+        lines
+    }
+
+    fn column(&self, rows: &Rows, output: &OutputColumn, first_row: u64, padding: &mut u64) -> Result<ArrayRef> {
+        let cells = &rows.columns[output.source];
+        let lines = if cells.kind.has_words() { self.lines(rows, output) } else { Vec::new() };
+        let id = |word: u32| (word & !TRAINED) as i32;
+        let constant = |text| Arc::new(StringArray::from_iter_values(repeat_n(text, rows.len()))) as ArrayRef;
+        let per_token = match &output.made {
+            Made::Ids => {
+                *padding += lines.iter().map(|line| (line.before + line.after) as u64).sum::<u64>();
+                ints(spread(&lines, self.pad_id as i32, false, id))
+            }
+            Made::Attention => bytes(spread(&lines, 0, false, |_| 1)),
+            Made::TypeIds => bytes(spread(&lines, 0, false, |_| 0)),
+            Made::CausalLabels => {
+                ints(spread(&lines, IGNORED, true, |word| if word & TRAINED != 0 { id(word) } else { IGNORED }))
+            }
+            Made::LossMask => Arc::new(BooleanArray::from(spread(&lines, false, true, |word| word & TRAINED != 0))),
+            Made::Labels if cells.kind == Kind::Labels => ints(spread(&lines, IGNORED, false, |word| word as i32)),
+            Made::Labels => ints(spread(&lines, IGNORED, false, id)),
+            Made::Positions => {
+                let mut positions = Vec::with_capacity(cells.words.len());
+                lines.iter().flat_map(Line::segments).for_each(|length| positions.extend(0..length as i32));
+                ints(positions)
+            }
+            Made::SampleLengths => {
+                let lengths = lines.iter().flat_map(Line::segments).map(|length| length as i32);
+                return Ok(list(ints(lengths.collect()), lines.iter().map(|line| line.segments().count())));
+            }
+            Made::Value => return Ok(values(cells, self.columns[output.source].optional)),
+            Made::FloatOrZero => {
+                return Ok(Arc::new(Float64Array::from_iter_values(floats(cells).map(Option::unwrap_or_default))));
+            }
+            Made::Null => return Ok(Arc::new(NullArray::new(rows.len()))),
+            Made::DataSource => {
+                let names = (0..rows.len())
+                    .map(|row| Some(cells.text(row)).filter(|name| !name.is_empty()).unwrap_or("recipe"));
+                return Ok(Arc::new(StringArray::from_iter_values(names)));
+            }
+            Made::RewardModel => {
+                return structure(vec![("style", constant("rule")), ("ground_truth", values(cells, true))]);
+            }
+            Made::ExtraInfo(others) => {
+                let index = Arc::new(Int64Array::from_iter_values((first_row as i64..).take(rows.len()))) as ArrayRef;
+                let others =
+                    others.iter().map(|&other| (self.columns[other].name.as_str(), values(&rows.columns[other], true)));
+                return structure([("index", index)].into_iter().chain(others).unique_by(|(name, _)| *name).collect());
+            }
+        };
+        Ok(list(per_token, lines.iter().map(Line::width)))
+    }
+}

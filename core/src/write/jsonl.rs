@@ -1,0 +1,58 @@
+use std::fs::File;
+use std::io::{BufReader, Seek, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use arrow_array::cast::AsArray;
+use arrow_array::{RecordBatch, StringArray};
+use arrow_json::writer::LineDelimited;
+use itertools::Itertools;
+
+use super::{Block, Format, RecordBatches, Shard, Table, batch_of, wrong_block};
+use crate::processor::Kind;
+
+pub static FORMAT: Format =
+    Format { extensions: &["jsonl"], folder_per_split: false, encode, create, read, sidecars: |_| Vec::new() };
+
+fn encode(batch: RecordBatch, table: &Table) -> Result<Block> {
+    let mut bytes = Vec::new();
+    if table.kinds() == [Kind::Json] {
+        batch.column(0).as_string::<i32>().iter().flatten().try_for_each(|record| writeln!(bytes, "{record}"))?;
+    } else {
+        arrow_json::WriterBuilder::new()
+            .with_explicit_nulls(true)
+            .build::<_, LineDelimited>(&mut bytes)
+            .write(&batch)?;
+    }
+    Ok(Block::Bytes(bytes))
+}
+
+fn create(path: &Path, _: &Table) -> Result<Box<dyn Shard>> {
+    Ok(Box::new(File::create(path)?))
+}
+
+impl Shard for File {
+    fn append(&mut self, block: Block) -> Result<()> {
+        let Block::Bytes(bytes) = block else { return Err(wrong_block()) };
+        Ok(self.write_all(&bytes)?)
+    }
+
+    fn close(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
+}
+
+fn read(path: &Path, columns: &[String]) -> Result<RecordBatches> {
+    let mut file = BufReader::new(File::open(path)?);
+    // Records with no fixed columns come back as the text of their lines.
+    if columns == ["record"] {
+        let row = |line: String| batch_of([("record", Arc::new(StringArray::from(vec![line])) as _)]);
+        return Ok(Box::new(std::io::BufRead::lines(file).map_ok(row).map(|batch| batch?)));
+    }
+    let (schema, _) = arrow_json::reader::infer_json_schema(&mut file, None)?;
+    file.rewind()?;
+    Ok(Box::new(
+        arrow_json::ReaderBuilder::new(Arc::new(schema)).with_batch_size(64).build(file)?.map(|batch| Ok(batch?)),
+    ))
+}

@@ -1,0 +1,66 @@
+use std::borrow::Cow;
+
+use recipe_core::prelude::*;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+pub(crate) const TEXT_FIELDS: &[&str] = &["text", "content"];
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Options {
+    /// The token after each document; the tokenizer's EOS by default
+    separator: Option<String>,
+}
+
+pub struct Pt {
+    separator: u32,
+}
+
+/// A record's text, unless it is blank.
+pub(crate) fn document<'r>(record: &'r Record) -> Result<Cow<'r, str>, Reject> {
+    let text = record.text_of(TEXT_FIELDS)?;
+    if text.trim_start().is_empty() { Err(Reject::dropped("empty")) } else { Ok(text) }
+}
+
+impl Processor for Pt {
+    const NAME: &str = "pt";
+    const ABOUT: &str = "Pretraining: each `text`, then a separator";
+    type Options = Options;
+
+    fn new(options: Options, vocabulary: &dyn Vocabulary) -> Result<Self, String> {
+        let separator = match options.separator {
+            Some(token) => {
+                vocabulary.token_id(&token).ok_or(format!("the separator `{token}` is not in the vocabulary"))?
+            }
+            None => vocabulary.specials().eos.ok_or("the tokenizer has no EOS token: set `pt: {separator: TOKEN}`")?,
+        };
+        Ok(Self { separator })
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![Column::new("input_ids", Kind::Document)]
+    }
+
+    fn fields(&self) -> Vec<String> {
+        TEXT_FIELDS.iter().map(|name| name.to_string()).collect()
+    }
+
+    fn process(&self, record: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
+        let text = document(record)?;
+        let cells = &mut out.columns[0];
+        let (start, prefix) = (cells.words.len(), host.specials().prefix.len());
+        cells.words.extend(&host.specials().prefix);
+        host.encode(&text, &mut cells.words)?;
+        // Under `control_tokens: parse` the text may spell its own BOS and separator.
+        if cells.words[start + prefix..].starts_with(&host.specials().prefix) {
+            cells.words.drain(start..start + prefix);
+        }
+        let is_control = host.specials().control.binary_search(&self.separator).is_ok();
+        if !(is_control && cells.words[start + prefix..].ends_with(&[self.separator])) {
+            cells.words.push(self.separator);
+        }
+        cells.end();
+        Ok(())
+    }
+}

@@ -1,0 +1,65 @@
+//! Unpaired preferences, as the text that TRL's KTOTrainer takes: `prompt`, `completion` and `label`.
+
+use recipe_core::prelude::*;
+
+const LABELS: &[&str] = &["label", "kto_tag"];
+
+pub struct Kto;
+
+impl Processor for Kto {
+    const NAME: &str = "kto";
+    const ABOUT: &str = "Unpaired preferences: a prompt, its last reply, and whether that reply is good";
+    type Options = NoOptions;
+
+    fn new(_: NoOptions, _: &dyn Vocabulary) -> Result<Self, String> {
+        Ok(Self)
+    }
+
+    fn columns(&self) -> Vec<Column> {
+        vec![
+            Column::new("prompt", Kind::Text),
+            Column::new("completion", Kind::Text),
+            Column::new("label", Kind::Bool),
+            // The trainer tokenizes for itself. These are here for `max_length` and `preview`.
+            Column::new("input_ids", Kind::Tokens).hidden(),
+        ]
+    }
+
+    fn process(&self, record: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
+        let label = match record.text_of(LABELS)?.to_lowercase().as_str() {
+            "true" | "1" => true,
+            "false" | "0" => false,
+            other => {
+                return Err(
+                    Reject::malformed("bad_label", format!("the label is {other:?}")).help("write true or false")
+                );
+            }
+        };
+        let mut conversation = shapes::conversation(record)?;
+        if !conversation.messages.last().is_some_and(|last| last.is_trained() && !last.is_blank()) {
+            return Err(Reject::dropped("no_reply"));
+        }
+        conversation.train_from(conversation.messages.len() - 1);
+        let chat = host.encode_chat(&conversation, false)?;
+        let start = chat.trained.first().ok_or(Reject::dropped("no_trained_token"))?.start;
+        let (prompt, completion) =
+            (shapes::trainer_prompt(&chat, start, host), shapes::trainer_answer(&chat, start, host));
+        out.push(&[Cell::Text(prompt), Cell::Text(completion), Cell::Bool(label), Cell::Tokens(&chat.tokens)]);
+        Ok(())
+    }
+}
+
+recipe_core::export!(Kto);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_completion_is_the_last_reply_without_its_eos() {
+        let record = r#"{"history": [["Hi", "Hello"]], "prompt": "1 + 1?", "completion": "3", "label": false}"#;
+        let rows = TestHost::new(&[]).run::<Kto>("{}", record).unwrap();
+        assert_eq!(rows.columns[0].text(0), "user: Hi<eos>assistant: Hello<eos>user: 1 + 1?<eos>assistant: ");
+        assert_eq!((rows.columns[1].text(0), rows.columns[2].bytes(0)), ("3", &[0][..]));
+    }
+}

@@ -1,0 +1,7 @@
+input: hf://datasets/opencsg/chinese-cosmopedia
+tokenizer: Qwen/Qwen2.5-7B-Instruct
+processor:
+  pt: {separator: <|endoftext|>}
+max_length: 4096
+pack: concat
+output: ../../out/pt_chinese_cosmopedia

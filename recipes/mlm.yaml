@@ -1,0 +1,6 @@
+# Masked language modelling.
+input: samples/documents.jsonl
+tokenizer: samples/tokenizer
+processor: mlm
+max_length: 128
+output: ../out/mlm

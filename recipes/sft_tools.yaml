@@ -1,0 +1,5 @@
+# Fine-tuning on tool calls and reasoning. Tool results are not trained.
+input: samples/tools.jsonl
+tokenizer: samples/tokenizer
+processor: sft
+output: ../out/tools
