@@ -2,4 +2,4 @@
 input: samples/preferences.jsonl
 tokenizer: samples/tokenizer
 processor: dpo
-output: ../out/dpo
+output: out/dpo

@@ -8,4 +8,4 @@ mix: {tokens: 20k}
 shuffle: true
 max_length: 512
 pack: best_fit
-output: ../out/mixture
+output: out/mixture

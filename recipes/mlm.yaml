@@ -3,4 +3,4 @@ input: samples/documents.jsonl
 tokenizer: samples/tokenizer
 processor: mlm
 max_length: 128
-output: ../out/mlm
+output: out/mlm

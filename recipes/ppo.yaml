@@ -2,4 +2,4 @@
 input: samples/questions.jsonl
 tokenizer: samples/tokenizer
 processor: ppo
-output: ../out/ppo
+output: out/ppo

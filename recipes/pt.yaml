@@ -4,4 +4,4 @@ tokenizer: samples/tokenizer
 processor: pt
 max_length: 128
 pack: concat
-output: ../out/pt
+output: out/pt

@@ -2,4 +2,4 @@
 input: samples/preferences.jsonl
 tokenizer: samples/tokenizer
 processor: rm
-output: ../out/rm
+output: out/rm

@@ -2,4 +2,4 @@
 input: samples/translations.jsonl
 tokenizer: samples/tokenizer
 processor: seq2seq
-output: ../out/seq2seq
+output: out/seq2seq

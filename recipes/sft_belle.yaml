@@ -2,4 +2,4 @@
 input: samples/belle.jsonl
 tokenizer: samples/tokenizer
 processor: sft
-output: ../out/belle
+output: out/belle

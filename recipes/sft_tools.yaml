@@ -2,4 +2,4 @@
 input: samples/tools.jsonl
 tokenizer: samples/tokenizer
 processor: sft
-output: ../out/tools
+output: out/tools

@@ -4,4 +4,4 @@ steps:
   - normalize: [nfc, whitespace, typography]
   - filter: {min_length: 20}
 processor: text
-output: {path: ../out/text, shard_rows: 5}
+output: {path: out/text, shard_rows: 5}

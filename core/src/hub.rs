@@ -83,7 +83,9 @@ impl Repo {
                 commit.trim().to_owned()
             }
             (None, None) => {
-                return Err(anyhow!("{id} is not in the cache, and HF_HUB_OFFLINE is set\n  help: run once without it"));
+                return Err(anyhow!(
+                    "{id} is not in the cache, and HF_HUB_OFFLINE is set\n  help: run once without it"
+                ));
             }
             (Some(Err(error)), _) => return Err(repo.explain(error)),
         };

@@ -7,4 +7,4 @@ processor:
 seed: 1
 max_length: 256
 pack: best_fit
-output: ../../out/fim
+output: out/fim

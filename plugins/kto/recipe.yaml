@@ -3,4 +3,4 @@ plugins: [../../target/release/kto]
 input: ../../recipes/samples/feedback.jsonl
 tokenizer: ../../recipes/samples/tokenizer
 processor: kto
-output: ../../out/kto
+output: out/kto

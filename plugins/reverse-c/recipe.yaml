@@ -3,4 +3,4 @@ plugins: [../../target/reverse]
 input: ../../recipes/samples/documents.jsonl
 tokenizer: ../../recipes/samples/tokenizer
 processor: reverse
-output: ../../out/reverse
+output: out/reverse

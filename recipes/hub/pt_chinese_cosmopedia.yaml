@@ -4,4 +4,4 @@ processor:
   pt: {separator: <|endoftext|>}
 max_length: 4096
 pack: concat
-output: ../../out/pt_chinese_cosmopedia
+output: out/pt_chinese_cosmopedia

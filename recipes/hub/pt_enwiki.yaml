@@ -4,4 +4,4 @@ processor:
   pt: {separator: <|endoftext|>}
 max_length: 4096
 pack: concat
-output: ../../out/pt_enwiki
+output: out/pt_enwiki

@@ -6,4 +6,4 @@ processor:
   pt: {separator: <|endoftext|>}
 max_length: 4096
 pack: concat
-output: ../../out/pt_fineweb
+output: out/pt_fineweb

@@ -3,4 +3,4 @@ tokenizer: Qwen/Qwen2.5-7B-Instruct
 steps:
   - normalize: typography
 processor: sft
-output: ../../out/sft_chinese_instruct
+output: out/sft_chinese_instruct

@@ -3,4 +3,4 @@ input:
   split: train_sft
 tokenizer: Qwen/Qwen2.5-7B-Instruct
 processor: sft
-output: ../../out/sft_magpie
+output: out/sft_magpie

@@ -9,7 +9,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, absolute};
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde::de::DeserializeOwned;
@@ -337,7 +337,7 @@ impl Folder {
                 );
             }
             sync(&from)?;
-            rename.push((from.strip_prefix(&self.path)?.to_owned(), to.into()));
+            rename.push((absolute(from)?.strip_prefix(absolute(&self.path)?)?.to_owned(), to.into()));
         }
         store(&self.work.join(COMMIT), &Commit { remove: old.into_iter().map(PathBuf::from).collect(), rename })?;
         sync(&self.work)?;

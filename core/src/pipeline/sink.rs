@@ -1,7 +1,9 @@
 //! Rows in order to shards: count, pack, encode blocks on the workers, append them in order.
 
 use std::fs::File;
+use std::io;
 use std::path::Path;
+use std::thread::JoinHandle;
 
 use anyhow::Result;
 use rayon::ScopeFifo;
@@ -17,6 +19,7 @@ use crate::write::{Block, Format, Shard, Table};
 
 /// Rows are encoded this many bytes at a time. That is also a Parquet row group.
 const BLOCK_BYTES: u64 = 1 << 20;
+const FLUSH_BYTES: u64 = 8 << 20;
 const SAMPLES_SHOWN: usize = 5;
 const TOKENS_SHOWN: usize = 800;
 
@@ -35,6 +38,20 @@ struct Open {
     shard: Box<dyn Shard>,
     rows: u64,
     bytes: u64,
+    /// Sends what is written so far to the disk, so that little is left to wait for at the end.
+    flush: Option<JoinHandle<io::Result<()>>>,
+}
+
+fn sync(path: &Path) -> io::Result<()> {
+    File::options().append(true).open(path)?.sync_all()
+}
+
+impl Open {
+    fn join_flush(&mut self) -> io::Result<()> {
+        self.flush
+            .take()
+            .map_or(Ok(()), |flush| flush.join().unwrap_or_else(|_| Err(io::Error::other("a flush failed"))))
+    }
 }
 
 pub struct Sink<'a, 's> {
@@ -194,27 +211,31 @@ impl<'a, 's> Sink<'a, 's> {
         if self.open.as_ref().is_some_and(is_full) {
             self.close()?;
         }
-        let open = match self.open.take() {
+        let path = self.folder.join(self.file(self.format.extensions[0]));
+        let open = match &mut self.open {
             Some(open) => open,
-            None => Open {
-                shard: (self.format.create)(&self.folder.join(self.file(self.format.extensions[0])), self.table)?,
-                rows: 0,
-                bytes: 0,
-            },
+            none => {
+                none.insert(Open { shard: (self.format.create)(&path, self.table)?, rows: 0, bytes: 0, flush: None })
+            }
         };
-        let open = self.open.insert(Open { rows: open.rows + totals.rows, bytes: open.bytes + bytes, ..open });
+        open.shard.append(block)?;
+        (open.rows, open.bytes) = (open.rows + totals.rows, open.bytes + bytes);
+        if open.bytes % FLUSH_BYTES < bytes && open.flush.as_ref().is_none_or(JoinHandle::is_finished) {
+            open.join_flush()?;
+            open.flush = Some(std::thread::Builder::new().spawn(move || sync(&path))?);
+        }
         self.written.totals.add(totals);
-        open.shard.append(block)
+        Ok(())
     }
 
     fn close(&mut self) -> Result<()> {
-        let Some(open) = self.open.take() else { return Ok(()) };
+        let Some(mut open) = self.open.take() else { return Ok(()) };
+        open.join_flush()?;
         open.shard.close()?;
         let hashed = self.format.extensions.iter().map(|extension| {
             let (name, path) = (self.file(extension), self.folder.join(self.file(extension)));
             // The disk works while the processor does.
-            let (synced, hash) =
-                rayon::join(|| File::options().append(true).open(&path)?.sync_all(), || FileHash::of(&path, name));
+            let (synced, hash) = rayon::join(|| sync(&path), || FileHash::of(&path, name));
             synced.map_err(Into::into).and(hash)
         });
         self.written.shards.push(hashed.collect::<Result<_>>()?);

@@ -7,19 +7,21 @@
 //! 今天天气真的很不错  ->  今天天气 | 真的很不错
 //! ```
 //!
-//! The pairs that some token spans are kept in a hashed set. A false hit only loses a cut.
+//! A token of three or more characters spans a pair only where its third character stands there too, so the set
+//! of spanned pairs keeps that neighbour. The set is hashed; a false hit only loses a cut.
 
 use jiter::Jiter;
 
 use super::alphabet::char_to_byte;
 
-const HASH_BITS: u32 = 22;
+/// 256 KiB, which stays in a core's cache.
+const WORD_BITS: u32 = 15;
 
 pub struct Cuts {
-    pairs: Box<[u64; 1 << (HASH_BITS - 6)]>,
+    pairs: Box<[u64; 1 << WORD_BITS]>,
     /// By the bytes on either side: places that count as joined whatever the characters. That holds inside ASCII,
-    /// whose words recur anyway, and where a token holds only part of a character.
-    joined_bytes: Box<[bool; 1 << 16]>,
+    /// whose words recur anyway, and where a token holds only part of a character. A bit stands for each next byte.
+    joined_bytes: Box<[u64; 1 << 16]>,
     pub byte_level: bool,
     /// With `ignore_merges`, a part that happens to be in the vocabulary must still be merged. Appending this
     /// character, which joins nothing, hides it from that look-up.
@@ -30,9 +32,38 @@ fn is_inside_character(byte: u8) -> bool {
     byte & 0xC0 == 0x80
 }
 
-#[inline(always)]
-fn place(left: char, right: char) -> usize {
-    ((u64::from(left) << 21 | u64::from(right)).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - HASH_BITS)) as usize
+/// A pair's place in the set: one word, and the bits in it that say in what company a token spans the pair.
+struct Pair(u64);
+
+impl Pair {
+    #[inline(always)]
+    fn new(left: char, right: char) -> Self {
+        Self((u64::from(left) << 21 | u64::from(right)).wrapping_mul(0x9E37_79B9_7F4A_7C15))
+    }
+
+    fn word(&self) -> usize {
+        (self.0 >> (64 - WORD_BITS)) as usize
+    }
+
+    fn bit(&self, shift: u32, neighbour: char) -> u64 {
+        1 << (((self.0 >> shift) + u64::from(neighbour)) % 64)
+    }
+
+    fn in_any_company(&self) -> u64 {
+        self.bit(43, '\0')
+    }
+
+    fn alone(&self) -> u64 {
+        self.bit(37, '\0')
+    }
+
+    fn after(&self, before: char) -> u64 {
+        self.bit(31, before)
+    }
+
+    fn before(&self, after: char) -> u64 {
+        self.bit(25, after)
+    }
 }
 
 impl Cuts {
@@ -40,8 +71,12 @@ impl Cuts {
     pub fn new(json: &[u8]) -> Option<Self> {
         let byte_level = memchr::memmem::find(json, b"\"ByteLevel\"").is_some();
         let mut cuts = Self {
-            pairs: vec![0; 1 << (HASH_BITS - 6)].try_into().ok()?,
-            joined_bytes: (0..1 << 16).map(|bytes| bytes & 0x8080 == 0).collect::<Vec<_>>().try_into().ok()?,
+            pairs: vec![0; 1 << WORD_BITS].try_into().ok()?,
+            joined_bytes: (0..1 << 16)
+                .map(|bytes| if bytes & 0x8080 == 0 { u64::MAX } else { 0 })
+                .collect::<Vec<_>>()
+                .try_into()
+                .ok()?,
             byte_level,
             guard: None,
         };
@@ -98,34 +133,52 @@ impl Cuts {
         if token.is_ascii() {
             return;
         }
-        let whole = |bytes: &[u8]| std::str::from_utf8(bytes).ok().and_then(|text| text.chars().next());
-        let characters = token.chunk_by(|_, &next| is_inside_character(next));
-        for (left, right) in characters.clone().zip(characters.skip(1)) {
-            match whole(left).zip(whole(right)) {
-                Some((left, right)) => self.pairs[place(left, right) / 64] |= 1 << (place(left, right) % 64),
-                None => self.joined_bytes[usize::from(left[left.len() - 1]) << 8 | usize::from(right[0])] = true,
-            }
+        let whole = |bytes: &&[u8]| std::str::from_utf8(bytes).ok().and_then(|text| text.chars().next());
+        let parts: Vec<&[u8]> = token.chunk_by(|_, &next| is_inside_character(next)).collect();
+        let characters: Vec<Option<char>> = parts.iter().map(whole).collect();
+        let character = |index: usize| characters.get(index).copied().flatten();
+        for right in 1..parts.len() {
+            let Some(pair) = character(right - 1).zip(character(right)).map(|(left, right)| Pair::new(left, right))
+            else {
+                let last = parts[right - 1][parts[right - 1].len() - 1];
+                self.joined_bytes[usize::from(last) << 8 | usize::from(parts[right][0])] |=
+                    parts[right].get(1).map_or(u64::MAX, |next| 1 << (next % 64));
+                continue;
+            };
+            self.pairs[pair.word()] |= pair.in_any_company()
+                | match (character(right.wrapping_sub(2)), character(right + 1)) {
+                    (Some(before), _) => pair.after(before),
+                    (_, Some(after)) => pair.before(after),
+                    _ => pair.alone(),
+                };
         }
     }
 
-    /// Appends the end of each part of `word`, counted from `offset`.
+    /// Writes the end of each part of `word` at the start of `ends`, and returns how many there are.
     #[inline]
-    pub fn cut(&self, word: &str, offset: u32, ends: &mut Vec<u32>) {
-        let mut count = ends.len();
-        ends.resize(count + word.len(), 0);
-        let mut characters = word.char_indices();
-        let mut left = characters.next().map_or('\0', |(_, first)| first);
-        for (at, right) in characters {
-            let (pair, bytes) = (place(left, right), word.as_bytes());
-            let joined = (self.pairs[pair / 64] >> (pair % 64) & 1 != 0)
-                | self.joined_bytes[usize::from(bytes[at - 1]) << 8 | usize::from(bytes[at])];
-            // No branch: whether there is a cut cannot be predicted.
-            ends[count] = offset + at as u32;
-            count += usize::from(!joined);
-            left = right;
+    pub fn cut(&self, word: &str, ends: &mut Vec<u32>) -> usize {
+        if ends.len() < word.len() {
+            ends.resize(word.len(), 0);
         }
-        ends[count] = offset + word.len() as u32;
-        ends.truncate(count + 1);
+        let (bytes, mut characters, mut count) = (word.as_bytes(), word.chars(), 0);
+        let (mut before, mut left) = ('\0', characters.next().unwrap_or_default());
+        let mut at = word.len() - characters.as_str().len();
+        let mut right = characters.next().unwrap_or_default();
+        while at < bytes.len() {
+            let next_at = word.len() - characters.as_str().len();
+            let (pair, after) = (Pair::new(left, right), characters.next().unwrap_or_default());
+            let bits = self.pairs[pair.word()];
+            let spanned = (bits & pair.in_any_company() != 0)
+                & (bits & (pair.alone() | pair.after(before) | pair.before(after)) != 0);
+            let by_bytes = self.joined_bytes[usize::from(bytes[at - 1]) << 8 | usize::from(bytes[at])];
+            let joined = spanned | (by_bytes >> (bytes[(at + 1).min(bytes.len() - 1)] % 64) & 1 != 0);
+            // No branch: whether there is a cut cannot be predicted.
+            ends[count] = at as u32;
+            count += usize::from(!joined);
+            (before, left, right, at) = (left, right, after, next_at);
+        }
+        ends[count] = word.len() as u32;
+        count + 1
     }
 }
 

@@ -38,7 +38,11 @@ pub struct Encoder<'t> {
     spans: Vec<Span>,
     /// Control tokens kept as text in the current call.
     kept_as_text: usize,
+    /// By length: the last short, untrained text between two tokens, with its ids. A template repeats such texts.
+    fixed: Vec<(String, Vec<u32>)>,
 }
+
+const LONGEST_FIXED: usize = 128;
 
 enum Part {
     Token(u32),
@@ -84,6 +88,7 @@ impl<'t> Encoder<'t> {
             scratch: PreTokenizerScratch::default(),
             spans: Vec::new(),
             kept_as_text: 0,
+            fixed: vec![Default::default(); LONGEST_FIXED],
         }
     }
 
@@ -110,7 +115,19 @@ impl<'t> Encoder<'t> {
                 Part::Text => {
                     local.clear();
                     local.extend(within(trained, range.clone()));
-                    encoder.normalize(&text[range.clone()], range.start, spelled, &mut local, out)?;
+                    let (piece, before) = (&text[range.clone()], out.len());
+                    let may_recur = local.is_empty() && range.start > 0 && encoder.tokenizer.normalized_added.is_none();
+                    if let Some((_, ids)) =
+                        encoder.fixed.get(piece.len()).filter(|(known, _)| may_recur && known == piece)
+                    {
+                        out.extend_from_slice(ids);
+                        return Ok(());
+                    }
+                    encoder.normalize(piece, range.start, spelled, &mut local, out)?;
+                    if let Some((known, ids)) = encoder.fixed.get_mut(piece.len()).filter(|_| may_recur) {
+                        piece.clone_into(known);
+                        out[before..].clone_into(ids);
+                    }
                 }
             }
             Ok(())

@@ -13,8 +13,8 @@ const ID_BITS: u32 = 20;
 /// Ids must lie below this.
 pub const ID_LIMIT: u32 = 1 << ID_BITS;
 const MOST_IDS: usize = 6;
-const FIRST_SLOTS: usize = 1 << 16;
-const MOST_SLOTS: usize = 1 << 20;
+const FIRST_SLOTS: usize = 1 << 17;
+const MOST_SLOTS: usize = 1 << 21;
 const PROBES: usize = 8;
 /// No key has this as its second half, whose top byte holds a length and a flag.
 const BEING_WRITTEN: u64 = u64::MAX;
@@ -36,8 +36,14 @@ const MASKS: [u128; 16] = {
     masks
 };
 
+fn word<const BYTES: usize>(bytes: &[u8]) -> u64 {
+    let mut word = [0; 8];
+    word[..BYTES].copy_from_slice(&bytes[..BYTES]);
+    u64::from_le_bytes(word)
+}
+
 impl Key {
-    /// The key of `text[start..end]`, which is not empty. Equal pieces that differ in `flag` have different keys.
+    /// The key of `text[start..end]`. Equal pieces that differ in `flag` have different keys.
     #[inline(always)]
     pub fn new(text: &[u8], start: usize, end: usize, flag: bool) -> Self {
         let length = end - start;
@@ -48,10 +54,26 @@ impl Key {
         Self::of(bytes as u64, (bytes >> 64) as u64 | (tag as u64 | u64::from(flag) << 5) << 56)
     }
 
+    pub fn has_flag(&self) -> bool {
+        self.high >> 61 & 1 != 0
+    }
+
+    pub fn is_ascii(&self) -> bool {
+        (self.low | self.high) & 0x8080_8080_8080_8080 == 0
+    }
+
     #[inline(never)]
     fn spell(piece: &[u8]) -> (u128, usize) {
         match piece.len() {
-            length @ ..=INLINE => (piece.iter().rev().fold(0, |bytes, &byte| bytes << 8 | u128::from(byte)), length),
+            // Two overlapping reads cover a piece without a loop.
+            length @ 8..=INLINE => (
+                u128::from(word::<8>(piece)) | u128::from(word::<8>(&piece[length - 8..])) << (8 * (length - 8)),
+                length,
+            ),
+            length @ 4..8 => {
+                ((word::<4>(piece) | word::<4>(&piece[length - 4..]) << (8 * (length - 4))).into(), length)
+            }
+            length @ ..4 => (piece.iter().rev().fold(0, |bytes, &byte| bytes << 8 | u128::from(byte)), length),
             _ => (xxhash_rust::xxh3::xxh3_128(piece) & MASKS[INLINE], INLINE + 1),
         }
     }
@@ -83,24 +105,34 @@ impl Table {
         Self { slots: (0..slots).map(|_| Slot::default()).collect(), filled: AtomicUsize::new(0) }
     }
 
+    pub fn slots(&self) -> Slots<'_> {
+        Slots(&self.slots)
+    }
+}
+
+/// A table's slots by value, which a hot loop can keep in registers.
+#[derive(Clone, Copy)]
+pub struct Slots<'t>(&'t [Slot]);
+
+impl Slots<'_> {
     #[inline(always)]
-    fn place(&self, key: &Key, probe: usize) -> usize {
+    fn place(self, key: &Key, probe: usize) -> usize {
         // XOR keeps the second try in the cache line that was prefetched.
-        (key.hash as usize ^ probe) & (self.slots.len() - 1)
+        (key.hash as usize ^ probe) & (self.0.len() - 1)
     }
 
     #[inline(always)]
-    pub fn prefetch(&self, key: &Key) {
-        prefetch_index::prefetch_index(&self.slots, self.place(key, 0));
+    pub fn prefetch(self, key: &Key) {
+        prefetch_index::prefetch_index(self.0, self.place(key, 0));
     }
 
     /// Writes the piece's ids, and perhaps rubbish after them, and returns their count.
     #[inline(always)]
-    pub fn get(&self, key: &Key, out: &mut [u32; MOST_IDS]) -> Option<usize> {
+    pub fn get(self, key: &Key, out: &mut [u32; MOST_IDS]) -> Option<usize> {
         for probe in 0..PROBES {
-            let slot = &self.slots[self.place(key, probe)];
+            let slot = &self.0[self.place(key, probe)];
             let high = slot.high.load(Acquire);
-            if high == key.high && slot.low.load(Relaxed) == key.low {
+            if (high == key.high) & (slot.low.load(Relaxed) == key.low) {
                 let unpack = |ids: u64| [0, 1, 2].map(|place| (ids >> (place * ID_BITS)) as u32 % ID_LIMIT);
                 let first = slot.ids[0].load(Relaxed);
                 let count = (first >> 60) as usize;
@@ -116,7 +148,9 @@ impl Table {
         }
         None
     }
+}
 
+impl Table {
     /// Returns whether the piece took a slot.
     pub fn insert(&self, key: &Key, ids: &[u32]) -> bool {
         if ids.len() > MOST_IDS {
@@ -133,7 +167,9 @@ impl Table {
         let claim = |slot: &&Slot| {
             slot.high.load(Relaxed) == 0 && slot.high.compare_exchange(0, BEING_WRITTEN, Relaxed, Relaxed).is_ok()
         };
-        let Some(slot) = (0..PROBES).map(|probe| &self.slots[self.place(key, probe)]).find(claim) else { return false };
+        let Some(slot) = (0..PROBES).map(|probe| &self.slots[self.slots().place(key, probe)]).find(claim) else {
+            return false;
+        };
         slot.low.store(key.low, Relaxed);
         slot.ids.iter().zip(packed).for_each(|(ids, packed)| ids.store(packed, Relaxed));
         slot.high.store(key.high, Release);
@@ -144,7 +180,7 @@ impl Table {
         if self.slots.len() >= MOST_SLOTS {
             return Self::new(MOST_SLOTS);
         }
-        let mut larger = Self::new(self.slots.len() * 4);
+        let mut larger = Self::new((self.slots.len() * 4).min(MOST_SLOTS));
         for slot in &self.slots {
             let high = slot.high.load(Acquire);
             if high != 0 && high != BEING_WRITTEN {
@@ -172,7 +208,7 @@ impl Memo {
 
     /// Counts a thread's new entries, and moves it on to the newest table.
     pub fn settle(&self, table: &mut Arc<Table>, added: usize) {
-        let limit = table.slots.len() / 8 * if table.slots.len() < MOST_SLOTS { 3 } else { 6 };
+        let limit = table.slots.len() / 8 * if table.slots.len() < MOST_SLOTS { 5 } else { 6 };
         let before = table.filled.fetch_add(added, Relaxed);
         // One thread crosses the limit. The others go on with the old table while it builds the new.
         if before < limit && before + added >= limit {

@@ -12,7 +12,7 @@ use crate::processor::TRAINED;
 /// Pieces whose slots are prefetched together.
 const GROUP: usize = 128;
 /// A word of at most two Chinese characters recurs as it is.
-const SHORT: usize = 6;
+const SHORT: u32 = 6;
 /// A longer piece has more ids than a slot holds.
 const LONGEST_REMEMBERED: usize = 64;
 const SETTLE_EVERY: usize = 512;
@@ -22,7 +22,6 @@ struct Piece {
     key: Key,
     start: u32,
     end: u32,
-    guarded: bool,
 }
 
 pub struct Words<'t> {
@@ -32,7 +31,7 @@ pub struct Words<'t> {
     model: ModelScratch,
     tokens: Vec<Token>,
     ends: Vec<u32>,
-    pieces: Box<[Piece; GROUP]>,
+    pieces: Vec<Piece>,
     ids: Box<[u32; (GROUP + 1) * 6]>,
 }
 
@@ -45,7 +44,7 @@ impl<'t> Words<'t> {
             model: tokenizer.library.get_model().init_scratch(),
             tokens: Vec::new(),
             ends: Vec::new(),
-            pieces: Box::new([Piece::default(); GROUP]),
+            pieces: vec![Piece::default(); GROUP],
             ids: Box::new([0; (GROUP + 1) * 6]),
         }
     }
@@ -102,62 +101,64 @@ impl<'t> Words<'t> {
         }
     }
 
-    fn encode_plain(&mut self, text: &str, words: &[Span], out: &mut Vec<u32>) -> tokenizers::Result<()> {
-        let (bytes, cuts) = (text.as_bytes(), self.tokenizer.cuts.as_ref());
-        let mut count = 0;
-        for word in words.iter().filter(|word| word.start < word.end) {
-            let length = (word.end - word.start) as usize;
-            let whole = length <= SHORT || (length <= memo::INLINE && bytes[word.end as usize - 1].is_ascii());
-            let Some(cuts) = cuts.filter(|_| !whole) else {
-                self.queue(text, word.start..word.end, false, &mut count, out)?;
-                continue;
-            };
-            self.ends.clear();
-            cuts.cut(&text[word.range()], word.start, &mut self.ends);
-            let guarded = cuts.guard.is_some() && self.ends.len() > 1;
-            let mut start = word.start;
-            for index in 0..self.ends.len() {
-                let end = self.ends[index];
-                self.queue(text, start..end, guarded, &mut count, out)?;
-                start = end;
-            }
-        }
-        self.look_up(text, count, out)
-    }
-
-    #[inline(always)]
-    fn queue(
-        &mut self,
-        text: &str,
-        Range { start, end }: Range<u32>,
-        guarded: bool,
-        count: &mut usize,
-        out: &mut Vec<u32>,
-    ) -> tokenizers::Result<()> {
-        let key = Key::new(text.as_bytes(), start as usize, end as usize, guarded);
-        self.table.prefetch(&key);
-        self.pieces[*count % GROUP] = Piece { key, start, end, guarded };
-        *count += 1;
-        if *count == GROUP {
-            self.look_up(text, std::mem::take(count), out)?;
+    fn encode_plain(&mut self, text: &str, mut words: &[Span], out: &mut Vec<u32>) -> tokenizers::Result<()> {
+        while !words.is_empty() {
+            let (taken, count) = self.queue(text, words);
+            self.look_up(text, count, out)?;
+            words = &words[taken..];
         }
         Ok(())
+    }
+
+    /// Makes a group of pieces from the first words, and prefetches their slots. Returns how many of each.
+    fn queue(&mut self, text: &str, words: &[Span]) -> (usize, usize) {
+        let (bytes, cuts, slots) = (text.as_bytes(), self.tokenizer.cuts.as_ref(), self.table.slots());
+        let (mut taken, mut count) = (0, 0);
+        while count < GROUP && taken < words.len() {
+            let pieces = &mut self.pieces[count..GROUP];
+            let mut whole = 0;
+            for (word, piece) in words[taken..].iter().zip(pieces) {
+                let (key, length) =
+                    (Key::new(bytes, word.start as usize, word.end as usize, false), word.end - word.start);
+                // One branch, which English rarely takes.
+                if cuts.is_some() & (length > if key.is_ascii() { memo::INLINE as u32 } else { SHORT }) {
+                    break;
+                }
+                slots.prefetch(&key);
+                *piece = Piece { key, start: word.start, end: word.end };
+                whole += 1;
+            }
+            (taken, count) = (taken + whole, count + whole);
+            let Some((word, cuts)) = words.get(taken).zip(cuts).filter(|_| count < GROUP) else { break };
+            let parts = cuts.cut(&text[word.range()], &mut self.ends);
+            if self.pieces.len() < count + parts {
+                self.pieces.resize(count + parts, Piece::default());
+            }
+            let (guarded, mut start) = (cuts.guard.is_some() && parts > 1, word.start);
+            for (end, piece) in self.ends[..parts].iter().map(|end| word.start + end).zip(&mut self.pieces[count..]) {
+                *piece = Piece { key: Key::new(bytes, start as usize, end as usize, guarded), start, end };
+                slots.prefetch(&piece.key);
+                start = end;
+            }
+            (taken, count) = (taken + 1, count + parts);
+        }
+        (taken, count)
     }
 
     fn look_up(&mut self, text: &str, count: usize, out: &mut Vec<u32>) -> tokenizers::Result<()> {
         let mut next = 0;
         while next < count {
-            let (table, mut filled) = (&*self.table, 0);
-            for piece in &self.pieces[next..count] {
-                let Some(found) = self.ids[filled..].first_chunk_mut().and_then(|room| table.get(&piece.key, room))
-                else {
+            let (slots, ids, mut filled) = (self.table.slots(), &mut *self.ids, 0);
+            let end = count.min(next + GROUP);
+            for piece in &self.pieces[next..end] {
+                let Some(found) = ids[filled..].first_chunk_mut().and_then(|room| slots.get(&piece.key, room)) else {
                     break;
                 };
                 filled += found;
                 next += 1;
             }
-            out.extend_from_slice(&self.ids[..filled]);
-            if next < count {
+            out.extend_from_slice(&ids[..filled]);
+            if next < end {
                 self.ask_model(text, self.pieces[next], out)?;
                 next += 1;
             }
@@ -169,7 +170,7 @@ impl<'t> Words<'t> {
     fn ask_model(&mut self, text: &str, piece: Piece, out: &mut Vec<u32>) -> tokenizers::Result<()> {
         let (model, word) = (self.tokenizer.library.get_model(), &text[piece.start as usize..piece.end as usize]);
         self.tokens.clear();
-        match self.tokenizer.cuts.as_ref().and_then(|cuts| cuts.guard).filter(|_| piece.guarded) {
+        match self.tokenizer.cuts.as_ref().and_then(|cuts| cuts.guard).filter(|_| piece.key.has_flag()) {
             Some(guard) => {
                 model.tokenize(&format!("{word}{guard}"), &mut self.model, &mut self.tokens)?;
                 self.tokens.pop();
@@ -178,7 +179,7 @@ impl<'t> Words<'t> {
         }
         let before = out.len();
         out.extend(self.tokens.iter().map(|token| token.id()));
-        if word.len() <= LONGEST_REMEMBERED && self.tokenizer.specials.size <= memo::ID_LIMIT {
+        if (1..=LONGEST_REMEMBERED).contains(&word.len()) && self.tokenizer.specials.size <= memo::ID_LIMIT {
             self.table.insert(&piece.key, &out[before..]);
             self.added += 1;
         }

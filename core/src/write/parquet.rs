@@ -31,16 +31,14 @@ fn writer<W: Write + Send>(to: W, schema: SchemaRef) -> Result<(SerializedFileWr
         .set_statistics_enabled(EnabledStatistics::None)
         .set_offset_index_disabled(true)
         .set_dictionary_enabled(false)
+        .set_compression(Compression::SNAPPY)
         .set_write_batch_size(16 << 10);
-    for field in schema.fields() {
-        let path = ColumnPath::new([field.name(), "list", "item"].map(String::from).into());
-        properties = match field.data_type() {
-            DataType::List(item) if *item.data_type() == DataType::Int32 => properties,
-            DataType::List(item) if *item.data_type() == DataType::Int8 => {
-                properties.set_column_dictionary_enabled(path, true)
-            }
-            _ => properties.set_column_compression(field.name().as_str().into(), Compression::SNAPPY),
-        };
+    // Measured: ids gain too little from Snappy or a dictionary for the time that those take.
+    for field in schema.fields().iter().filter(|field| !field.name().contains("position_ids")) {
+        if matches!(field.data_type(), DataType::List(item) if *item.data_type() == DataType::Int32) {
+            let path = ColumnPath::new([field.name(), "list", "item"].map(String::from).into());
+            properties = properties.set_column_compression(path, Compression::UNCOMPRESSED);
+        }
     }
     Ok(ArrowWriter::try_new(to, schema, Some(properties.build()))?.into_serialized_writer()?)
 }

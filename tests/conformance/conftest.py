@@ -1,0 +1,75 @@
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+SAMPLES = ROOT / "recipes" / "samples"
+BUILD = Path(os.environ.get("RECIPE_BUILD", ROOT / "target" / "debug"))
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+os.environ["TOKENIZERS_PARALLELISM"] = "false"
+os.environ["ACCELERATE_USE_CPU"] = "true"
+
+
+def command(*arguments, check=True):
+    done = subprocess.run([BUILD / "recipe", *map(str, arguments)], capture_output=True, text=True, check=False)
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+def write_jsonl(path, rows):
+    path.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
+    return path
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
+
+
+class Workspace:
+    def __init__(self, folder):
+        self.folder = folder
+        self.count = 0
+
+    def recipe(self, data, processor, tokenizer=SMOLLM, output=None, **keys):
+        """`data` is a list of records, or the name of a sample file."""
+        self.count += 1
+        source = SAMPLES / data if isinstance(data, str) else write_jsonl(self.folder / f"{self.count}.jsonl", data)
+        output = {"path": f"out{self.count}", **(output or {})}
+        keys |= {"input": source, "tokenizer": tokenizer, "processor": processor, "output": output}
+        path = self.folder / f"{self.count}.yaml"
+        path.write_text(json.dumps(keys, default=str, ensure_ascii=False))
+        return path
+
+    def run(self, *arguments, **keys):
+        return json.loads(command("run", self.recipe(*arguments, **keys), "--json").stdout)
+
+    def rows(self, *arguments, output=None, **keys):
+        result = self.run(*arguments, output={"format": "jsonl", **(output or {})}, **keys)
+        return [row for shard in result["splits"]["train"]["shards"] for row in read_jsonl(f"{result['output']}/{shard}")]
+
+    def preview(self, *arguments, **keys):
+        return command("preview", self.recipe(*arguments, **keys), "--json", "--limit", 10_000, check=False)
+
+
+@pytest.fixture
+def work(tmp_path, monkeypatch):
+    import datasets
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    return Workspace(tmp_path)
+
+
+def tiny(kind, tokenizer, **settings):
+    """A random Llama small enough to take a step in a moment."""
+    import torch
+    from transformers import LlamaConfig
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+    ids = {"vocab_size": len(tokenizer), "pad_token_id": tokenizer.pad_token_id, "eos_token_id": tokenizer.eos_token_id}
+    return kind(LlamaConfig(**sizes, **ids, initializer_range=0.5, **settings))

@@ -1,0 +1,102 @@
+use std::process::{Child, Stdio};
+use std::time::Instant;
+
+use crate::support::*;
+
+const DIRECT: &str =
+    "processor: pt\nmax_length: 256\npack: best_fit\nunit_size: 150KB\noutput: {path: out, shard_size: 300KB}";
+const STAGED: &str = "processor: pt\ninput: [{path: in.jsonl, weight: 2}, {path: more.jsonl, weight: 1}]\ndedup: near\nsplit: {validation: 0.1}\n\
+    shuffle: true\nmax_length: 256\npack: concat\nunit_size: 150KB\noutput: {path: out, format: arrow}";
+
+fn corpus(keys: &str) -> Dir {
+    let documents = Dice(14).documents(1_500, 120);
+    let dir = Dir::with(documents.iter().chain(&documents[..100]).cloned());
+    dir.write("more.jsonl", jsonl(Dice(15).documents(500, 120)));
+    dir.recipe(keys).call("run r.yaml --threads 1 --output expected").ok();
+    dir
+}
+
+fn start(dir: &Dir, arguments: &str) -> Child {
+    dir.command(&format!("run r.yaml {arguments}")).stdout(Stdio::null()).spawn().unwrap()
+}
+
+fn all_succeed(children: impl IntoIterator<Item = Child>) {
+    children.into_iter().collect::<Vec<_>>().into_iter().for_each(|mut child| assert!(child.wait().unwrap().success()));
+}
+
+#[test]
+fn threads_workers_and_rival_runs_give_the_same_bytes() {
+    for keys in [DIRECT, STAGED] {
+        let dir = corpus(keys);
+        dir.call("run r.yaml --threads 2 --output two").ok();
+        dir.call("run r.yaml --threads 7 --output seven").ok();
+        for (stage, workers) in [("encode", 3), ("select", 1), ("write", 2)] {
+            assert!(!dir.path("staged/manifest.json").exists());
+            all_succeed(
+                (0..workers)
+                    .map(|worker| start(&dir, &format!("--output staged --stage {stage} --worker {worker}/{workers}"))),
+            );
+        }
+        all_succeed((0..3).map(|worker| start(&dir, &format!("--output workers --worker {worker}/3"))));
+        all_succeed((0..3).map(|_| start(&dir, "--output rivals")));
+        for output in ["two", "seven", "staged", "workers", "rivals"] {
+            assert!(dir.files(output) == dir.files("expected"), "{output}: {keys}");
+        }
+    }
+}
+
+#[test]
+fn a_rerun_does_only_what_is_missing_and_another_recipe_stays_out() {
+    let dir = corpus(STAGED);
+    let done = dir.call("run r.yaml --stage encode --worker 1/2 --json").json()["done"].clone();
+    assert!(done.as_u64().unwrap() > 1);
+    dir.call("run r.yaml --stage write").fails(1, &["stage `encode` are not done"]);
+    dir.call("run r.yaml --set seed=5").fails(1, &["unfinished work", "`seed` changed"]);
+    assert_eq!(dir.call("run r.yaml --json").json()["tasks_skipped"], done);
+    assert!(dir.files("out") == dir.files("expected"));
+}
+
+#[test]
+fn a_kill_at_any_moment_loses_nothing() {
+    let (dir, mut dice) = (corpus(STAGED), Dice(16));
+    let started = Instant::now();
+    dir.call("run r.yaml --output timed").ok();
+    let (whole, mut interrupted) = (started.elapsed(), 0);
+    for round in 0..30 {
+        // Every other round replaces an older output.
+        if round % 2 == 1 {
+            dir.call(&format!("run r.yaml --output out{round} --limit 50")).ok();
+        }
+        let arguments = format!("--output out{round} {}", if round % 2 == 1 { "--overwrite" } else { "" });
+        let mut child = start(&dir, &arguments);
+        std::thread::sleep(whole * (round * 100 + dice.below(100) as u32) / 2_900);
+        child.kill().unwrap();
+        interrupted += usize::from(!child.wait().unwrap().success());
+        if dir.path(&format!("out{round}/manifest.json")).exists() {
+            dir.call(&format!("inspect out{round} --verify --rows 0")).ok();
+        }
+        dir.call(&format!("run r.yaml {arguments}")).ok();
+        assert!(dir.files(&format!("out{round}")) == dir.files("expected"), "round {round}");
+    }
+    assert!(interrupted > 0);
+}
+
+#[test]
+fn the_slurm_script_runs_every_stage_in_order_whatever_the_paths() {
+    let dir = corpus(STAGED);
+    // Stands in for sbatch: notes its arguments, then runs the array's tasks one by one.
+    let sbatch = "sbatch() { echo \"$*\" >> submitted; for a; do case $a in --array=0-*) n=${a#*0-};; --wrap=*) w=${a#*=};; esac; done\n\
+        for i in $(seq 0 $n); do SLURM_ARRAY_TASK_ID=$i sh -c \"$w\" >&2 || exit 1; done; echo \"$(wc -l < submitted | tr -d ' ');cluster\"; }\n";
+    let odd = "it's $(touch oops) \"out\"";
+    let script =
+        Done::of(dir.command("submit slurm r.yaml --workers 3 --dry-run --output").args([odd, "--", "--time=5"])).ok();
+    Done::of(std::process::Command::new("sh").args(["-c", &format!("{sbatch}{script}")]).current_dir(dir.path("")))
+        .ok();
+    assert!(dir.files(odd) == dir.files("expected") && !dir.path("oops").exists());
+    let submitted = std::fs::read_to_string(dir.path("submitted")).unwrap();
+    let last = submitted.lines().nth(3).unwrap();
+    assert!(
+        ["--array=0-2", "--dependency=afterok:3 ", "--time=5", "--stage write"].iter().all(|part| last.contains(part)),
+        "{last}"
+    );
+}
