@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 SAMPLES = ROOT / "recipes" / "samples"
-BUILD = Path(os.environ.get("RECIPE_BUILD", ROOT / "target" / "debug"))
+BUILD = Path(os.environ.get("RECIPE_BUILD", ROOT / "target" / "release"))
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
@@ -49,7 +49,9 @@ class Workspace:
 
     def rows(self, *arguments, output=None, **keys):
         result = self.run(*arguments, output={"format": "jsonl", **(output or {})}, **keys)
-        return [row for shard in result["splits"]["train"]["shards"] for row in read_jsonl(f"{result['output']}/{shard}")]
+        return [
+            row for shard in result["splits"]["train"]["shards"] for row in read_jsonl(f"{result['output']}/{shard}")
+        ]
 
     def preview(self, *arguments, **keys):
         return command("preview", self.recipe(*arguments, **keys), "--json", "--limit", 10_000, check=False)

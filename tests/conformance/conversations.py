@@ -49,7 +49,7 @@ def tool(name, description, properties):
 LOOK_UP = tool("look_up", "Looks a thing up.", {"query": {"type": "string", "description": "What to find."}})
 BREW = tool(
     "brew",
-    "泡茶 🍵 if t < 90 & it's \"hot\"",
+    '泡茶 🍵 if t < 90 & it\'s "hot"',
     {
         "leaf": {"type": "string", "enum": ["绿茶", "black"], "description": "Which tea."},
         "grams": {"type": "number", "description": "How much.", "default": 2.0, "minimum": 1e-05},
@@ -81,7 +81,9 @@ CONVERSATIONS = {
     "system over lines": chat(system("One.\n\n{}\nTwo.\n"), *rounds(1)),
     "system in the middle": chat(*rounds(1), system(), *rounds(1)),
     "two system messages": chat(system(), system(), *rounds(1)),
-    "chinese": chat(system("请记住{}。"), user("{}是什么？"), reply("它是{}，一种茶。"), user("谢谢{}"), reply("不客气{}！")),
+    "chinese": chat(
+        system("请记住{}。"), user("{}是什么？"), reply("它是{}，一种茶。"), user("谢谢{}"), reply("不客气{}！")
+    ),
     "emoji": chat(user("🫐 {} 👩‍👩‍👧"), reply("🍂{}🌱")),
     "spaces around": chat(user("  {} \n"), reply("  {} \n"), *rounds(1)),
     "reply opens with a newline": chat(user(), reply("\n{}"), user(), reply("\n\n{}")),

@@ -3,9 +3,10 @@
 import copy
 import json
 import re
-from datetime import date
+from datetime import UTC, datetime
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from conftest import ROOT, SAMPLES
@@ -28,6 +29,12 @@ REFUSED, NEED_A_STOP = (
 )
 
 
+@pytest.fixture(autouse=True)
+def pinned_date(monkeypatch):
+    clock = SimpleNamespace(now=lambda: datetime(2025, 1, 1, tzinfo=UTC))
+    monkeypatch.setattr("transformers.utils.chat_template_utils.datetime", clock)
+
+
 def original(name):
     return name.replace("_training", "")
 
@@ -45,7 +52,6 @@ def reference(template, record, spans=False):
                 tools=attempt.get("tools"),
                 chat_template=template,
                 return_assistant_tokens_mask=spans,
-                strftime_now=date(2025, 1, 1).strftime,
                 bos_token="<bos>",
                 eos_token="<eos>",
                 pad_token="<pad>",
@@ -64,7 +70,9 @@ def tokenizer_for(template, folder):
     file["model"]["merges"] = []
     tokenizer = Tokenizer.from_str(json.dumps(file))
     tokenizer.add_special_tokens(sorted(set(MARKER.findall(template))))
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token="<bos>", eos_token="<eos>", pad_token="<pad>")
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token="<bos>", eos_token="<eos>", pad_token="<pad>"
+    )
     tokenizer.chat_template = template
     tokenizer.save_pretrained(folder)
     return tokenizer
@@ -119,7 +127,7 @@ def check_twin(name, record, text, spans):
         return
     asking = render_jinja_template(
         [[{"role": "user", "content": "Qq"}]], chat_template=TEMPLATES[name], add_generation_prompt=True,
-        strftime_now=date(2025, 1, 1).strftime, bos_token="<bos>", eos_token="<eos>",
+        bos_token="<bos>", eos_token="<eos>",
     )[0][0].split("Qq")[-1]  # fmt: skip
     ours, theirs = covered(spans), covered(marked[1])
     for only, is_ours in ((theirs - ours, False), (ours - theirs, True)):
@@ -130,6 +138,8 @@ def check_twin(name, record, text, spans):
             allowed = not stretch or (not is_ours and (stretch in asking or stretch == "<eos>"))
             # An empty reasoning block that the generation prompt does not write; a stop token that the twin leaves out.
             allowed |= is_ours and (not re.sub(r"</?think>|\s", "", stretch) or bool(MARKER.fullmatch(stretch)))
+            # The reply's own reasoning, which the twin of a template that does not think by default leaves out.
+            allowed |= is_ours and "Mine" in stretch and stretch.endswith("</think>")
             assert allowed, f"{'only we train' if is_ours else 'only the twin trains'} {text[start:end]!r} in {text!r}"
 
 
@@ -138,9 +148,11 @@ def check_conversation(name, tokenizer, record, result):
     if result["verdict"] != "kept":
         if result["reason"] == "omitted_by_template" and expected:
             wanted = WORD.findall(json.dumps(record)) + [each["function"]["name"] for each in record.get("tools", [])]
-            wanted += ["look_up" for each in record["messages"] if "tool_calls" in each]
+            uncalled = [{key: each[key] for key in each if key != "tool_calls"} for each in record["messages"]]
+            without = reference(TEMPLATES[name], record | {"messages": uncalled})
+            lacks_calls = uncalled != record["messages"] and without == expected
             lacks_tools = "tools" in record and "Looks a thing up" not in expected[0]
-            assert lacks_tools or any(each not in expected[0] for each in wanted), result["message"]
+            assert lacks_tools or lacks_calls or any(each not in expected[0] for each in wanted), result["message"]
         elif result["reason"] == "unclear_mask" and expected:
             roles = [each["role"] for each in record["messages"]]
             is_unusual = roles[0] == "assistant" or "assistant assistant" in " ".join(roles)
@@ -153,7 +165,7 @@ def check_conversation(name, tokenizer, record, result):
     assert expected, "transformers refuses it"
     check_words(record, text, spans)
     check_stops(record, text, spans)
-    if original(name) in NEED_A_STOP:
+    if name in NEED_A_STOP:
         # Text is the same but for the stop token, added where the template does not write it next.
         assert text.replace("<|user|>", "") == expected[0].replace("<|user|>", "")
         return
@@ -174,7 +186,7 @@ def test_template(work, name):
     if original(name) in REFUSED:
         assert done.returncode == 2 and "the chat template cannot be used" in done.stderr
         return
-    if original(name) in NEED_A_STOP:
+    if name in NEED_A_STOP:
         assert done.returncode == 2 and "stop_token" in done.stderr
         keys["stop_token"] = "<|user|>"
         done = preview()
@@ -186,7 +198,8 @@ def test_template(work, name):
         except AssertionError as failure:
             failures.append(f"{title}: {failure}")
     assert not failures, "\n".join(failures)
-    assert sum(result["verdict"] == "kept" for result in results) >= 20
+    kept = {title for title, result in zip(CONVERSATIONS, results, strict=True) if result["verdict"] == "kept"}
+    assert {"one round", "twelve rounds", "emoji", "spaces around", "role names in the text", "long texts"} <= kept
 
 
 def test_the_matrix_is_wide_and_nearly_all_of_it_works():

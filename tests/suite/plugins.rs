@@ -9,7 +9,7 @@ use recipe_core::prelude::{Kind, Role, TRAINED, Verdict};
 
 use crate::support::*;
 
-/// Builds the Rust plugins, once, in debug mode. Returns a library's path without prefix and suffix.
+/// Builds the Rust plugins once, in debug mode whatever the host's. Returns a library's path without prefix and suffix.
 pub fn built(name: &str) -> PathBuf {
     static BUILT: OnceLock<()> = OnceLock::new();
     let target = Path::new(RECIPE).ancestors().nth(2).unwrap();

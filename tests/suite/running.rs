@@ -129,7 +129,7 @@ fn oversized_recipes_and_templates_are_refused() {
     dir.write("spin.jinja", "{% for a in range(9999) %}{% for b in range(9999) %}x{% endfor %}{% endfor %}");
     dir.recipe("processor: sft")
         .call("check r.yaml --set tokenizer.chat_template=spin.jinja")
-        .fails(1, &["more work than a template may"]);
+        .fails(2, &["more work than a template may"]);
 }
 
 #[test]

@@ -55,7 +55,10 @@ impl Anatomy {
             let mut start = range.start.max(previous.map_or(0, |previous| previous.range.end)).min(range.end);
             if is_first {
                 let goes_on = message > 0 && matches!(messages[message - 1].role, Role::Assistant | Role::Tool);
-                match self.header_length(&text[start..range.end], goes_on || by_tags) {
+                // With no header to look for, an opening reply cannot be told from the template's own opening.
+                let answers = goes_on || (message > 0 && messages[message - 1].role == Role::User);
+                let can_tell = answers || by_tags || !self.role_header.is_empty();
+                match self.header_length(&text[start..range.end], goes_on || by_tags).filter(|_| can_tell) {
                     Some(length) => start += length,
                     None => problem("the template writes no role header before it")?,
                 }

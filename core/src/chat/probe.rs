@@ -27,6 +27,12 @@ pub fn two_rounds() -> Conversation<'static> {
     Conversation { messages: turns.map(|(role, text)| Message::new(role, text)).into(), ..Conversation::default() }
 }
 
+pub fn with_reasoning() -> Conversation<'static> {
+    let mut conversation = two_rounds();
+    conversation.messages[3].reasoning = "Zqthought".into();
+    conversation
+}
+
 /// A question, a reply with `calls` tool calls and `text`, a result, and an answer.
 fn tool_round(calls: usize, text: &'static str) -> Conversation<'static> {
     let mut conversation = Conversation { tools: vec![json(TOOL)], ..two_rounds() };

@@ -6,7 +6,7 @@ use minijinja::Environment;
 use super::anatomy::Anatomy;
 use super::audit::{Finding, Labelled, Part, is_plainly_whole};
 use super::escape::unescape;
-use super::probe::{Prober, atoms, two_rounds};
+use super::probe::{Prober, atoms, two_rounds, with_reasoning};
 use super::render::{Rendered, Renderer};
 use super::{Prepared, refusal};
 use crate::jinja::explain;
@@ -39,11 +39,12 @@ impl Template {
         let mut template =
             Self { renderer, anatomy, openers: Vec::new(), has_default_system: false, prints_system: false };
 
-        // Generation tags are honoured if they pass the probe; a tag inside a macro cannot say where it is.
+        // Generation tags are honoured if they hold all of a reply; a tag inside a macro cannot say where it is.
         let probe = two_rounds();
         let passes = |template: &Self| template.apply(&probe, false).map(drop).map_err(|reject| reject.message);
         template.renderer.by_tags = true;
-        if passes(&template).is_err() {
+        let misplaces = |probe| template.apply(&probe, false).is_err_and(|reject| reject.reason == "unclear_mask");
+        if passes(&template).is_err() || misplaces(with_reasoning()) {
             template.renderer.by_tags = false;
             if let (Ok(_), Err(problem)) = (&template.anatomy, passes(&template)) {
                 template.anatomy = Err(format!("in a simple conversation, {problem}"));
@@ -78,6 +79,11 @@ impl Template {
     }
 
     fn render(&self, conversation: &Conversation, generation_prompt: bool) -> Result<Rendered, Reject> {
+        if let Err(problem) = &self.anatomy
+            && conversation.messages.iter().any(Message::is_trained)
+        {
+            return Err(refusal(problem));
+        }
         let mut rendered = self.renderer.render(conversation, generation_prompt).map_err(|error| {
             let has_system = conversation.messages.first().is_some_and(|first| first.role == Role::System);
             let reject =
@@ -85,15 +91,11 @@ impl Template {
             let blames_system = has_system && reject.message.to_lowercase().contains("system");
             reject.help(if blames_system { "set the processor's `fold_system: true`" } else { "" })
         })?;
-        match &self.anatomy {
-            Ok(anatomy) => anatomy.trim(&mut rendered, &conversation.messages, self.renderer.by_tags).map_err(
-                |(message, problem)| {
-                    Reject::malformed("unclear_mask", format!("message {} cannot be trained: {problem}", message + 1))
-                        .help("use another template, or name the token to end it with in `tokenizer.stop_token`")
-                },
-            )?,
-            Err(problem) if conversation.messages.iter().any(Message::is_trained) => return Err(refusal(problem)),
-            Err(_) => {}
+        if let Ok(anatomy) = &self.anatomy {
+            anatomy.trim(&mut rendered, &conversation.messages, self.renderer.by_tags).map_err(|(message, problem)| {
+                Reject::malformed("unclear_mask", format!("message {} cannot be trained: {problem}", message + 1))
+                    .help("use another template, or name the token to end it with in `tokenizer.stop_token`")
+            })?;
         }
         Ok(rendered)
     }

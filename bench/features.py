@@ -1,0 +1,148 @@
+"""Times each feature against the first, plain job of its group."""
+
+import csv
+import json
+import shutil
+import subprocess
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from peers import rows
+from timing import BUILD, Job, medians, ours, peer, usual
+
+
+class Groups:
+    def __init__(self, sources: dict[str, Path], tokenizer: Path, templates: Path | None, folder: Path) -> None:
+        self.sources, self.tokenizer, self.template_folder, self.folder = sources, tokenizer, templates, folder
+
+    def job(self, corpus: str, *flags: str, **keys: Any) -> Job:
+        return ours(self.folder, usual(self.sources[corpus], self.tokenizer) | keys, *flags)
+
+    def written(self, name: str, records: list[Any]) -> Path:
+        (self.folder / name).write_text("".join(json.dumps(each, ensure_ascii=False) + "\n" for each in records))
+        return self.folder / name
+
+    def repeated(self, corpus: str, times: int) -> Path:
+        """For memory alone: a tokenizer remembers words, so repeats say nothing about speed."""
+        path = self.folder / f"{corpus}_{times}.jsonl"
+        with path.open("wb") as out:
+            for _ in range(times):
+                with self.sources[corpus].open("rb") as source:
+                    shutil.copyfileobj(source, out)
+        return path
+
+    def inputs(self, corpus: str) -> dict[str, Job]:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        records, stem = rows(str(self.sources[corpus])), self.folder / f"as_{corpus}"
+        stem.with_suffix(".json").write_text(json.dumps(records, ensure_ascii=False))
+        pq.write_table(pa.Table.from_pylist(records), stem.with_suffix(".parquet"))
+        with stem.with_suffix(".csv").open("w", newline="") as out:
+            cells = (
+                [each if isinstance(each, str) else json.dumps(each, ensure_ascii=False) for each in row.values()]
+                for row in records
+            )
+            csv.writer(out).writerows([list(records[0]), *cells])
+        subprocess.run(["zstd", "-q", self.sources[corpus], "-o", stem.with_suffix(".jsonl.zst")], check=True)
+        jobs = {
+            ending: self.job(corpus, input=stem.with_suffix(f".{ending}"))
+            for ending in ("json", "parquet", "csv", "jsonl.zst")
+        }
+        steps = [{"normalize": ["nfc", "typography"]}, {"replace": {"colour": "color", "&amp;": "&"}}]
+        return {"jsonl": self.job(corpus), **jobs, "normalize and replace": self.job(corpus, steps=steps)}
+
+    def outputs(self) -> dict[str, Job]:
+        return {
+            name: self.job("pt_en", output={"format": name})
+            for name in ("parquet", "arrow", "hdf5", "megatron", "jsonl")
+        }
+
+    def chats(self) -> dict[str, Job]:
+        jobs = {
+            "sft_en": self.job("sft_en"),
+            "as a plugin": self.job("sft_en", processor="exported_sft", plugins=[BUILD / "exported_sft"]),
+            "best_fit": self.job("sft_en", pack="best_fit", max_length=4096),
+            "exact dedup and shuffle": self.job("sft_en", dedup="exact", shuffle=True),
+        }
+        for name in ("qwen3", "llama3_1") if self.template_folder else ():
+            template = f"{self.template_folder}/{name}.jinja"
+            jobs[name] = self.job("sft_en", tokenizer={"path": self.tokenizer, "chat_template": template})
+        return jobs
+
+    def turns(self) -> dict[str, Job]:
+        texts = [message["content"] for row in rows(str(self.sources["sft_en"])) for message in row["messages"]]
+        messages = [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(texts)]
+        chats = {
+            size: [{"messages": messages[at : at + size]} for at in range(0, len(messages), size)] for size in (4, 400)
+        }
+        return {
+            f"{size} turns": self.job("sft_en", input=self.written(f"{size}.jsonl", each))
+            for size, each in chats.items()
+        }
+
+    def lengths(self) -> dict[str, Job]:
+        text = "\n".join(row["text"] for row in rows(str(self.sources["pt_zh"])))
+        short = self.written("short.jsonl", [{"text": text[at : at + 20]} for at in range(0, len(text), 20)])
+        return {
+            "pt_zh": self.job("pt_zh"),
+            "as one document": self.job("pt_zh", input=self.written("one.jsonl", [{"text": text}])),
+            "as rows of 20 characters": self.job("pt_zh", input=short),
+            "its first two rows": self.job("pt_zh", "--limit=2"),
+            "near dedup": self.job("pt_zh", dedup="near"),
+        }
+
+    def memory(self) -> dict[str, Job]:
+        larger = self.repeated("sft_zh", 10)
+        return {
+            "sft_zh": self.job("sft_zh"),
+            "8 threads": self.job("sft_zh", "--threads=8"),
+            "ten times": self.job("sft_zh", input=larger),
+            "ten times, packed Arrow": self.job(
+                "sft_zh", input=larger, pack="best_fit", max_length=4096, output={"format": "arrow"}
+            ),
+            "ten times, HDF5": self.job("sft_zh", input=larger, output={"format": "hdf5"}),
+        }
+
+    def near(self) -> dict[str, Job]:
+        theirs = peer(self.folder, "minhash-datatrove", self.sources["pt_en"], self.tokenizer)
+        return {
+            "recipe": self.job("pt_en", processor="text", tokenizer=None, dedup="near", output={}),
+            "datatrove": theirs,
+        }
+
+    def training(self) -> dict[str, Job]:
+        output = self.folder / "trained"
+        command = [BUILD / "recipe", "tokenizer", "train", "--input", self.sources["pt_zh"], "--output", output]
+        return {
+            "recipe": Job(command, output),
+            "tokenizers": peer(self.folder, "train-tokenizers", self.sources["pt_zh"], self.tokenizer),
+        }
+
+
+def features(
+    wanted: list[str], sources: dict[str, Path], tokenizer: Path, templates: Path | None, folder: Path, runs: int
+) -> None:
+    groups = Groups(sources, tokenizer, templates, folder)
+    makers: dict[str, Callable[[], dict[str, Job]]] = {
+        "chats": groups.chats,
+        "turns": groups.turns,
+        "pt_en-inputs": partial(groups.inputs, "pt_en"),
+        "sft_en-inputs": partial(groups.inputs, "sft_en"),
+        "outputs": groups.outputs,
+        "lengths": groups.lengths,
+        "memory": groups.memory,
+        "near": groups.near,
+        "training": groups.training,
+    }
+    print("| group | job | whole s | speed | peak MB |\n" + "|---" * 5 + "|")
+    for group in wanted or makers:
+        timings = medians(makers[group](), runs)
+        plain = next(iter(timings.values())).seconds
+        for name, timing in timings.items():
+            print(
+                f"| {group} | {name} | {timing.seconds:.2f} | {plain / timing.seconds:.0%} | {timing.peak_mb:.0f} |",
+                flush=True,
+            )

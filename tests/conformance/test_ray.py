@@ -1,0 +1,70 @@
+"""A real Ray cluster of two nodes on the loopback address, one of which is killed in the middle of the run."""
+
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from conftest import BUILD, SAMPLES, command
+
+
+def files(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def kill(node):
+    with suppress(ProcessLookupError):
+        os.killpg(node.pid, signal.SIGKILL)
+    node.wait()
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_losing_a_node_changes_no_byte(work, monkeypatch):
+    dice = random.Random(0)
+    records = [{"text": " ".join(str(dice.randrange(10**6)) for _ in range(40))} for _ in range(20_000)]
+    recipe = work.recipe(records, "pt", SAMPLES / "tokenizer", dedup="exact", shuffle=True, unit_size="100KB")
+    command("run", recipe, "--output", "expected")
+    settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "disabled"}
+    for name, value in (settings | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}).items():
+        monkeypatch.setenv(name, value)
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = spare.getsockname()[1]
+    address = f"127.0.0.1:{port}"
+
+    with ExitStack() as stack:
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+
+        def start(log, *options):
+            ray = [sys.executable, "-u", "-m", "ray.scripts.scripts", "start", "--block", "--node-ip-address=127.0.0.1"]
+            ray += ["--num-cpus=1", "--object-store-memory=100000000", "--disable-usage-stats", *options]
+            node = subprocess.Popen(ray, stdout=stack.enter_context(Path(log).open("w")), start_new_session=True)
+            stack.callback(kill, node)
+            wait_for(lambda: "Ray runtime started" in Path(log).read_text() or node.poll() is not None)
+            assert node.poll() is None
+            return node
+
+        start("head.log", "--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={scratch}")
+        second = start("second.log", f"--address={address}")
+        submit = [BUILD / "recipe", "submit", "ray", recipe, "--output=out", "--workers=16", f"--address={address}"]
+        run = subprocess.Popen([*submit, f"--python={sys.executable}"], start_new_session=True)
+        stack.callback(kill, run)
+        wait_for(lambda: any(Path("out/.work").glob("encode-*")) or run.poll() is not None)
+        kill(second)
+        assert not Path("out/manifest.json").exists()
+        assert run.wait(timeout=300) == 0
+
+    assert files(Path("out")) == files(Path("expected"))
+    assert json.loads(Path("out/manifest.json").read_text())["rows"] == len(records)
