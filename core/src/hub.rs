@@ -103,8 +103,7 @@ impl Repo {
             HFError::AuthRequired { .. } | HFError::Forbidden { .. } => anyhow!(
                 "the hub refuses access to {id}: it is gated, private or misspelt\n  help: accept its terms on the hub, and set HF_TOKEN"
             ),
-            HFError::RevisionNotFound { revision, .. } => anyhow!("{id} has no revision `{revision}`"),
-            HFError::RepoNotFound { .. } => anyhow!(
+            HFError::RepoNotFound { .. } | HFError::RevisionNotFound { .. } => anyhow!(
                 "{id} was not found on the hub at `{}`\n  help: check the name and revision; a private one needs HF_TOKEN",
                 self.commit
             ),

@@ -195,7 +195,7 @@ def test_roles(work):
 
 def test_system_prompt(work):
     case = Case(work, "system_prompt.jsonl")
-    assert "SmolLM" in case.text(0) and case.notes["default_system_prompt"] == 1 and case.rows[1] == case.rows[2]
+    assert "SmolLM" in case.text(0) and case.notes["default_system_prompt"] == 2 and case.rows[1] == case.rows[2]
     assert case.text(3).startswith(f"<|im_start|>system\n{END}") and "capitals" in case.text(4)
     assert case.trained(4) == [f"Quince.{END}", f"QUINCE.{END}"]
     assert list(Case(work, "system_prompt.jsonl", tokenizer="gemma").lost) == [2, 3, 4, 5]

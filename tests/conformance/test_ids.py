@@ -50,7 +50,8 @@ TEMPLATE = (
     ],
 )
 def test_plain_text(work, name):
-    tokenizer = AutoTokenizer.from_pretrained(name)
+    # AutoTokenizer swaps SmolLM2's own pre-tokenizer for GPT-2's: see docs/limits.md.
+    tokenizer = (PreTrainedTokenizerFast if name == SMOLLM else AutoTokenizer).from_pretrained(name)
     rows = work.rows([{"source": text, "target": text} for text in TEXTS], "seq2seq", name)
     expected = tokenizer(TEXTS)
     assert [row["input_ids"] for row in rows] == expected["input_ids"] == [row["labels"] for row in rows]

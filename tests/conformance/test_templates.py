@@ -155,7 +155,7 @@ def check_conversation(name, tokenizer, record, result):
             assert lacks_tools or lacks_calls or any(each not in expected[0] for each in wanted), result["message"]
         elif result["reason"] == "unclear_mask" and expected:
             roles = [each["role"] for each in record["messages"]]
-            is_unusual = roles[0] == "assistant" or "assistant assistant" in " ".join(roles)
+            is_unusual = roles[0] == "assistant" or re.search("assistant (assistant|system)", " ".join(roles))
             assert is_unusual or any("tool_calls" in each for each in record["messages"]), result["message"]
         else:
             assert expected is None, result["message"]

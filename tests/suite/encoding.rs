@@ -55,7 +55,7 @@ fn sentence_piece(added: &Value) -> Value {
     let mut pieces: Vec<String> = "▁天气不错真的们，theida\nПри".chars().map(String::from).collect();
     let mut merges = Vec::new();
     while merges.len() < 150 {
-        let (left, right) = (dice.pick(&pieces), dice.pick(&pieces[..22]));
+        let (left, right) = (dice.pick(&pieces), dice.pick(&pieces[..19]));
         if !pieces.contains(&format!("{left}{right}")) && left.chars().count() < 3 {
             pieces.push(format!("{left}{right}"));
             merges.push([left, right]);

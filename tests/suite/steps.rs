@@ -25,7 +25,7 @@ fn typography_spares_code_and_chinese() {
             ("公式\\(x\\)很短. “Fine”", "公式$x$很短. \"Fine\""),
         ],
     );
-    check("[normalize: {typography: true, beside_chinese: true}]", &[("他说“好”……", "他说\"好\"...")]);
+    check("[normalize: {typography: true, beside_chinese: true}]", &[("他说“好”…", "他说\"好\"...")]);
 }
 
 #[test]

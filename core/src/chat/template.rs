@@ -92,10 +92,12 @@ impl Template {
             reject.help(if blames_system { "set the processor's `fold_system: true`" } else { "" })
         })?;
         if let Ok(anatomy) = &self.anatomy {
-            anatomy.trim(&mut rendered, &conversation.messages, self.renderer.by_tags).map_err(|(message, problem)| {
-                Reject::malformed("unclear_mask", format!("message {} cannot be trained: {problem}", message + 1))
-                    .help("use another template, or name the token to end it with in `tokenizer.stop_token`")
-            })?;
+            anatomy.trim(&mut rendered, &conversation.messages, self.renderer.by_tags).map_err(
+                |(message, problem)| {
+                    Reject::malformed("unclear_mask", format!("message {} cannot be trained: {problem}", message + 1))
+                        .help("use another template, or name the token to end it with in `tokenizer.stop_token`")
+                },
+            )?;
         }
         Ok(rendered)
     }

@@ -43,7 +43,7 @@ struct Commit {
 
 pub enum Claim {
     UpToDate(Box<Manifest>),
-    Ours(Folder),
+    Ours(Box<Folder>),
 }
 
 pub struct Folder {
@@ -177,7 +177,7 @@ impl Folder {
                 && shared.is_ours()
                 && !work.join(COMMIT).exists()
             {
-                return Ok(Claim::Ours(shared));
+                return Ok(Claim::Ours(shared.into()));
             }
             let Some(alone) = take(File::try_lock)?.map(folder) else {
                 options.progress.start("waiting for another run", 0);
@@ -187,7 +187,7 @@ impl Folder {
             match alone.settle(plan, options) {
                 Ok(Some(manifest)) => return Ok(Claim::UpToDate(manifest)),
                 Ok(None) if options.is_one_of_many() => {}
-                Ok(None) => return Ok(Claim::Ours(alone)),
+                Ok(None) => return Ok(Claim::Ours(alone.into())),
                 Err(error) => return Err(alone.after_failure(error)),
             }
         }

@@ -88,7 +88,7 @@ pub fn run(recipe: &Recipe, options: &RunOptions) -> Result<Outcome> {
         let (job, plan) = (job?, plan?);
         let folder = match Folder::claim(recipe, &job.identity(&plan)?, &plan, options)? {
             Claim::UpToDate(manifest) => return Ok(job.outcome(manifest, true, 0)),
-            Claim::Ours(folder) => folder,
+            Claim::Ours(folder) => *folder,
         };
         let mut run = Run::new(&job, &plan, folder, options);
         let outcome = run.stages();

@@ -1,6 +1,6 @@
 //! Hashes the inputs and cuts them into units. The cuts follow from the recipe and the files alone.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::Result;
@@ -53,8 +53,8 @@ pub fn list(recipe: &Recipe, key: &str, input: &Input) -> Result<Listing> {
     })
 }
 
-fn stamp(path: &PathBuf) -> (PathBuf, Option<(u64, SystemTime)>) {
-    (path.clone(), path.metadata().ok().and_then(|file| Some((file.len(), file.modified().ok()?))))
+fn stamp(path: &Path) -> (PathBuf, Option<(u64, SystemTime)>) {
+    (path.to_owned(), path.metadata().ok().and_then(|file| Some((file.len(), file.modified().ok()?))))
 }
 
 /// A file, its parts, and how many of its records are read if not all.

@@ -12,16 +12,18 @@ use itertools::Itertools;
 use super::columns::Columns;
 use super::{BATCH_BYTES, Batch, Batches, Request, Source, stream};
 
+const END_OF_STREAM: [u8; 8] = [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0];
+
 pub fn batches(mut file: File) -> Result<Box<dyn RecordBatchReader>> {
-    let (mut start, mut end) = ([0; 6], [0; 4]);
+    let (mut start, mut end) = ([0; 6], [0; 8]);
     let ends =
-        file.read_exact(&mut start).and_then(|()| file.seek(SeekFrom::End(-4))).and_then(|_| file.read_exact(&mut end));
+        file.read_exact(&mut start).and_then(|()| file.seek(SeekFrom::End(-8))).and_then(|_| file.read_exact(&mut end));
     ends.and_then(|()| file.rewind()).context("it is not an Arrow file")?;
     if &start == b"ARROW1" {
         return Ok(Box::new(FileReader::try_new_buffered(file, None)?));
     }
     // The library takes a stream that stops between two batches for a whole one.
-    ensure!(start[..4] == [0xFF; 4] && end == [0; 4], "it is not an Arrow stream, or it is cut short");
+    ensure!(start[..4] == [0xFF; 4] && end == END_OF_STREAM, "it is not an Arrow stream, or it is cut short");
     Ok(Box::new(StreamReader::try_new_buffered(file, None)?))
 }
 

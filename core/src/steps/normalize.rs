@@ -154,8 +154,7 @@ fn typography(text: &str, beside_chinese: bool) -> Option<String> {
 fn whitespace(text: &str) -> Option<String> {
     static UNTIDY: LazyLock<AhoCorasick> =
         LazyLock::new(|| finder(["  ", " \n", " \t", "\t ", "\t\t", "\t\n", "\r\n", "\n\n\n"]));
-    let first = text.len() - text.trim_start().len();
-    let body = text[text[..first].rfind('\n').map_or(first, |newline| newline + 1)..].trim_end();
+    let body = text.trim();
     let (mut editor, mut code, mut from) = (Editor::new(body), Code { text: body.as_bytes(), last: 0..0 }, 0);
     let is_space = |byte: &&u8| b" \t\r\n".contains(byte);
     while let Some(found) = UNTIDY.find(Input::new(body).range(from..)) {
@@ -169,8 +168,7 @@ fn whitespace(text: &str) -> Option<String> {
             // What follows the last line break is indentation.
             Some(last) => editor
                 .replace(start..start + last + 1, if body[start..start + last].contains('\n') { "\n\n" } else { "\n" }),
-            None if start > 0 => editor.replace(start..from, " "),
-            None => {}
+            None => editor.replace(start..from, " "),
         }
     }
     editor.finish().or_else(|| (body.len() < text.len()).then(|| body.to_owned()))

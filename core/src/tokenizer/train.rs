@@ -126,7 +126,7 @@ pub fn train(
     let mut config = json!({"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": false,
         "model_input_names": ["input_ids", "attention_mask"]});
     let has = |token: &str| special.iter().any(|known| known == token);
-    for name in ["bos", "eos", "pad"].into_iter().filter(|name| has(&format!("<{name}>"))) {
+    for name in ["bos", "eos", "pad", "mask"].into_iter().filter(|name| has(&format!("<{name}>"))) {
         config[format!("{name}_token")] = format!("<{name}>").into();
     }
     std::fs::create_dir_all(folder)?;

@@ -16,7 +16,8 @@ fn quoted(text: &str) -> String {
 
 fn trl(trainer: &str, settings: &str, arguments: &str) -> String {
     format!(
-        "from trl import {trainer}Config, {trainer}Trainer\nargs = {trainer}Config(\"run\"{settings})\n\
+        "import torch\nfrom trl import {trainer}Config, {trainer}Trainer\n\
+         args = {trainer}Config(\"run\"{settings}, bf16=torch.cuda.is_available())\n\
          trainer = {trainer}Trainer(model, {arguments}args=args, train_dataset=data, processing_class=tokenizer)"
     )
 }

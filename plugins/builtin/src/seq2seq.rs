@@ -41,6 +41,7 @@ impl Processor for Seq2Seq {
         } else {
             let exchange =
                 shapes::conversation(record).ok().and_then(|found| <[Message; 2]>::try_from(found.messages).ok());
+            let exchange = exchange.filter(|[question, answer]| question.role == Role::User && answer.is_reply());
             let [question, answer] = exchange.ok_or_else(|| record.lacks(&["source", "target"]))?;
             (question.content, answer.content)
         };
