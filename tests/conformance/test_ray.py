@@ -14,6 +14,18 @@ from pathlib import Path
 
 from conftest import BUILD, SAMPLES, command
 
+# Ray stays on 127.0.0.1 only in its single-machine mode, where `ray start` adds no node. So the second one is
+# started as Ray's own `cluster_utils` starts nodes.
+SECOND_NODE = """
+import sys, time
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+sizes = {"num_cpus": 1, "object_store_memory": 100_000_000}
+node = Node(RayParams(gcs_address=sys.argv[1], node_ip_address="127.0.0.1", **sizes), head=False, spawn_reaper=False)
+print("Ray runtime started")
+time.sleep(600)
+"""
+
 
 def files(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
@@ -47,17 +59,23 @@ def test_losing_a_node_changes_no_byte(work, monkeypatch):
     with ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
 
-        def start(log, *options):
-            ray = [sys.executable, "-u", "-m", "ray.scripts.scripts", "start", "--block", "--node-ip-address=127.0.0.1"]
-            ray += ["--num-cpus=1", "--object-store-memory=100000000", "--disable-usage-stats", *options]
-            node = subprocess.Popen(ray, stdout=stack.enter_context(Path(log).open("w")), start_new_session=True)
+        def start(log, *arguments):
+            output = stack.enter_context(Path(log).open("w"))
+            node = subprocess.Popen([sys.executable, "-u", *arguments], stdout=output, start_new_session=True)
             stack.callback(kill, node)
             wait_for(lambda: "Ray runtime started" in Path(log).read_text() or node.poll() is not None)
             assert node.poll() is None
             return node
 
-        start("head.log", "--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={scratch}")
-        second = start("second.log", f"--address={address}")
+        head = ["--head", "--block", "--node-ip-address=127.0.0.1", f"--port={port}", f"--temp-dir={scratch}"]
+        head += [
+            "--num-cpus=1",
+            "--object-store-memory=100000000",
+            "--disable-usage-stats",
+            "--include-dashboard=false",
+        ]
+        start("head.log", "-m", "ray.scripts.scripts", "start", *head)
+        second = start("second.log", "-c", SECOND_NODE, address)
         submit = [BUILD / "recipe", "submit", "ray", recipe, "--output=out", "--workers=16", f"--address={address}"]
         run = subprocess.Popen([*submit, f"--python={sys.executable}"], start_new_session=True)
         stack.callback(kill, run)
