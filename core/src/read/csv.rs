@@ -125,6 +125,8 @@ pub fn open(source: &Source, request: &Request) -> Result<Batches> {
         )
         .into());
     }
+    // Typed by hand as `a, b`: the space belongs to the delimiter.
+    let is_spaced = row.len() > 1 && row.iter().skip(1).all(|name| name.starts_with(b" "));
     let mut may_be_title = named().count() == 1;
 
     let mut next = move || {
@@ -145,7 +147,18 @@ pub fn open(source: &Source, request: &Request) -> Result<Batches> {
                 .into());
             }
             size += row.as_slice().len() + 64;
-            rows.push((line, ByteRecord::from_iter(&row)));
+            let has_gaps = is_spaced && row.iter().skip(1).all(|cell| cell.starts_with(b" "));
+            if has_gaps && row.iter().any(|cell| cell.starts_with(b" \"")) {
+                let problem = "a space stands before an opening quote\n  help: take out the spaces after delimiters";
+                return Err(AtLine(line, problem.into()).into());
+            }
+            rows.push((
+                line,
+                row.iter()
+                    .enumerate()
+                    .map(|(index, cell)| &cell[usize::from(has_gaps && index > 0)..])
+                    .collect::<ByteRecord>(),
+            ));
         }
         Ok((!rows.is_empty()).then(|| Box::new(Rows { names: names.clone(), rows, size, is_decoded }) as _))
     };
