@@ -2,6 +2,7 @@
 
 import csv
 import json
+import random
 import shutil
 import subprocess
 from collections.abc import Callable
@@ -106,6 +107,18 @@ class Groups:
             "ten times, HDF5": self.job("sft_zh", input=larger, output={"format": "hdf5"}),
         }
 
+    def large(self) -> dict[str, Job]:
+        """Five gigabytes with everything on. Each copy's paragraphs are drawn afresh, so that dedup keeps them."""
+        parts = [part for row in rows(str(self.sources["pt_en"])) for part in row["text"].split("\n\n")]
+        parts, dice = [json.dumps(part[:2000] + "\n")[1:-1] for part in parts], random.Random(0)
+        with (self.folder / "large.jsonl").open("w") as out:
+            while out.tell() < 5e9:
+                out.writelines(f'{{"text": "{"".join(dice.choices(parts, k=16))}"}}\n' for _ in range(1000))
+        keys = {"dedup": "near", "shuffle": True, "split": {"test": 0.01}, "pack": "best_fit", "max_length": 4096}
+        keys |= {"decontaminate": {"against": {"path": self.sources["sft_en"], "limit": 2000}}}
+        source, output = {"path": self.folder / "large.jsonl", "weight": 1}, {"columns": ["input_ids", "seq_lengths"]}
+        return {"5 GB": self.job("pt_en", input=source, output=output, **keys)}
+
     def near(self) -> dict[str, Job]:
         theirs = peer(self.folder, "minhash-datatrove", self.sources["pt_en"], self.tokenizer)
         return {
@@ -134,6 +147,7 @@ def features(
         "outputs": groups.outputs,
         "lengths": groups.lengths,
         "memory": groups.memory,
+        "large": groups.large,
         "near": groups.near,
         "training": groups.training,
     }

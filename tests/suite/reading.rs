@@ -199,6 +199,7 @@ fn plain_text_by_line_paragraph_or_file() {
     assert_eq!(texts(""), ["a", "b", "c"]);
     assert_eq!(texts("format: paragraphs"), ["a\nb", "c"]);
     assert_eq!(texts("format: files"), ["a\nb\n \n\nc"]);
+    refused("a.txt", "a\rb\r", &["bare carriage return"]);
     let paragraphs: Vec<String> = (0..9_000).map(|index| format!("paragraph {index}\nand its second line")).collect();
     let expected: Vec<Value> = paragraphs.iter().map(|paragraph| json!({"text": paragraph})).collect();
     assert!(read("a.txt", paragraphs.join("\n\n"), "format: paragraphs").unwrap() == expected);

@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::stream::{self, Chunk};
-use super::{Batch, Batches, Item, Request, Source};
+use super::{AtLine, Batch, Batches, Item, Request, Source};
 use crate::config::InputFormat;
 use crate::processor::{Value, object};
 
@@ -25,6 +25,10 @@ pub fn open(source: &Source, request: &Request) -> Result<Batches> {
     };
     Ok(Box::new(stream::chunks(stream::text(source, request)?, request.lines_before(), last_end).map(move |chunk| {
         let chunk: Chunk = chunk?;
+        if !chunk.bytes.contains(&b'\n') && chunk.bytes.trim_ascii_end().contains(&b'\r') {
+            let problem = "the lines end in a bare carriage return\n  help: save the file with LF or CRLF";
+            return Err(AtLine(chunk.first_line, problem.into()).into());
+        }
         let mut passages: Vec<(u64, Range<usize>)> = Vec::new();
         let mut previous = 0;
         for (line, range) in
