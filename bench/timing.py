@@ -29,6 +29,8 @@ class Timing:
 
 def once(job: Job) -> Timing:
     shutil.rmtree(job.output, ignore_errors=True)
+    # No job pays for writing out what the one before it left in the page cache.
+    os.sync()
     # Python peers would otherwise compile their imports on every run.
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     memory = job.output.with_suffix(".peak")

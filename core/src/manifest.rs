@@ -38,11 +38,30 @@ pub struct FileHash {
 
 impl FileHash {
     pub(crate) fn of(file: &Path, name: impl Into<String>) -> Result<Self> {
-        let mut hasher = Xxh3Default::new();
-        let copied =
-            File::open(file).and_then(|file| io::copy(&mut BufReader::with_capacity(1 << 17, file), &mut hasher));
-        let bytes = copied.with_context(|| format!("cannot read {}", file.display()))?;
-        Ok(Self { path: name.into(), bytes, hash: format!("{:032x}", hasher.digest128()) })
+        let hashed = FileHasher::open(file).and_then(|hasher| hasher.finish(name));
+        hashed.with_context(|| format!("cannot read {}", file.display()))
+    }
+}
+
+/// Hashes a file that may still be growing.
+pub(crate) struct FileHasher {
+    file: BufReader<File>,
+    state: Xxh3Default,
+    bytes: u64,
+}
+
+impl FileHasher {
+    pub fn open(file: &Path) -> io::Result<Self> {
+        Ok(Self { file: BufReader::with_capacity(1 << 17, File::open(file)?), state: Xxh3Default::new(), bytes: 0 })
+    }
+
+    pub fn catch_up(&mut self) -> io::Result<()> {
+        io::copy(&mut self.file, &mut self.state).map(|bytes| self.bytes += bytes)
+    }
+
+    pub fn finish(mut self, name: impl Into<String>) -> io::Result<FileHash> {
+        self.catch_up()?;
+        Ok(FileHash { path: name.into(), bytes: self.bytes, hash: format!("{:032x}", self.state.digest128()) })
     }
 }
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Job;
 use super::ordered::Ordered;
-use crate::manifest::{FileHash, Histogram, Totals, histogram_bucket};
+use crate::manifest::{FileHash, FileHasher, Histogram, Totals, histogram_bucket};
 use crate::pack::Packer;
 use crate::processor::{IGNORED, Kind, Rows, TRAINED};
 use crate::show::RowView;
@@ -36,6 +36,8 @@ pub struct Written {
 
 struct Open {
     shard: Box<dyn Shard>,
+    /// For the first file, which is the large one.
+    hasher: FileHasher,
     rows: u64,
     bytes: u64,
     /// Sends what is written so far to the disk, so that little is left to wait for at the end.
@@ -215,10 +217,14 @@ impl<'a, 's> Sink<'a, 's> {
         let open = match &mut self.open {
             Some(open) => open,
             none => {
-                none.insert(Open { shard: (self.format.create)(&path, self.table)?, rows: 0, bytes: 0, flush: None })
+                let shard = (self.format.create)(&path, self.table)?;
+                none.insert(Open { shard, hasher: FileHasher::open(&path)?, rows: 0, bytes: 0, flush: None })
             }
         };
         open.shard.append(block)?;
+        if self.format.only_appends {
+            open.hasher.catch_up()?;
+        }
         (open.rows, open.bytes) = (open.rows + totals.rows, open.bytes + bytes);
         if open.bytes % FLUSH_BYTES < bytes && open.flush.as_ref().is_none_or(JoinHandle::is_finished) {
             open.join_flush()?;
@@ -232,13 +238,15 @@ impl<'a, 's> Sink<'a, 's> {
         let Some(mut open) = self.open.take() else { return Ok(()) };
         open.join_flush()?;
         open.shard.close()?;
+        let mut first = Some(open.hasher);
         let hashed = self.format.extensions.iter().map(|extension| {
             let (name, path) = (self.file(extension), self.folder.join(self.file(extension)));
+            let hasher = first.take().map_or_else(|| FileHasher::open(&path), Ok)?;
             // The disk works while the processor does.
-            let (synced, hash) = rayon::join(|| sync(&path), || FileHash::of(&path, name));
-            synced.map_err(Into::into).and(hash)
+            let (synced, hash) = rayon::join(|| sync(&path), || hasher.finish(name));
+            synced.and(hash)
         });
-        self.written.shards.push(hashed.collect::<Result<_>>()?);
+        self.written.shards.push(hashed.collect::<io::Result<_>>()?);
         Ok(())
     }
 

@@ -28,6 +28,11 @@ pub struct Cuts {
     pub guard: Option<char>,
 }
 
+/// A script has few lead bytes, so in this order its entries lie together.
+fn byte_pair(last: u8, lead: u8) -> usize {
+    usize::from(lead) << 8 | usize::from(last)
+}
+
 fn is_inside_character(byte: u8) -> bool {
     byte & 0xC0 == 0x80
 }
@@ -141,7 +146,7 @@ impl Cuts {
             let Some(pair) = character(right - 1).zip(character(right)).map(|(left, right)| Pair::new(left, right))
             else {
                 let last = parts[right - 1][parts[right - 1].len() - 1];
-                self.joined_bytes[usize::from(last) << 8 | usize::from(parts[right][0])] |=
+                self.joined_bytes[byte_pair(last, parts[right][0])] |=
                     parts[right].get(1).map_or(u64::MAX, |next| 1 << (next % 64));
                 continue;
             };
@@ -170,7 +175,7 @@ impl Cuts {
             let bits = self.pairs[pair.word()];
             let spanned = (bits & pair.in_any_company() != 0)
                 & (bits & (pair.alone() | pair.after(before) | pair.before(after)) != 0);
-            let by_bytes = self.joined_bytes[usize::from(bytes[at - 1]) << 8 | usize::from(bytes[at])];
+            let by_bytes = self.joined_bytes[byte_pair(bytes[at - 1], bytes[at])];
             let joined = spanned | (by_bytes >> (bytes[(at + 1).min(bytes.len() - 1)] % 64) & 1 != 0);
             // No branch: whether there is a cut cannot be predicted.
             ends[count] = at as u32;

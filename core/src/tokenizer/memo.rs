@@ -13,7 +13,7 @@ const ID_BITS: u32 = 20;
 /// Ids must lie below this.
 pub const ID_LIMIT: u32 = 1 << ID_BITS;
 const MOST_IDS: usize = 6;
-const FIRST_SLOTS: usize = 1 << 17;
+const FEWEST_SLOTS: usize = 1 << 17;
 const MOST_SLOTS: usize = 1 << 21;
 const PROBES: usize = 8;
 /// No key has this as its second half, whose top byte holds a length and a flag.
@@ -198,8 +198,10 @@ pub struct Memo {
 }
 
 impl Memo {
-    pub fn new() -> Self {
-        Self { current: Mutex::new(Arc::new(Table::new(FIRST_SLOTS))) }
+    /// The first table is made while the tokenizer loads, so a larger file leaves time for a larger one.
+    pub fn new(file_bytes: usize) -> Self {
+        let slots = (file_bytes / 8).next_power_of_two().clamp(FEWEST_SLOTS, MOST_SLOTS / 2);
+        Self { current: Mutex::new(Arc::new(Table::new(slots))) }
     }
 
     pub fn table(&self) -> Arc<Table> {

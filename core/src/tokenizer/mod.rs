@@ -4,6 +4,7 @@ mod alphabet;
 mod cuts;
 mod encoder;
 mod files;
+mod load;
 mod memo;
 mod nfc;
 mod train;
@@ -14,7 +15,6 @@ use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use anyhow::{Result, anyhow, ensure};
-use serde_json::{Value, json};
 use tokenizers::pipeline::Model;
 
 pub use encoder::{Encoder, Spelled};
@@ -42,43 +42,11 @@ pub(crate) fn longest_first<'a>(patterns: impl IntoIterator<Item = &'a String>) 
     Ok(AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(patterns)?)
 }
 
-fn load(json: &[u8]) -> Result<tokenizers::Tokenizer> {
-    tokenizers::from_bytes(json).map_err(|error| anyhow!("not a usable tokenizer.json: {error}"))
-}
-
-/// transformers adds the tokens that the settings list and the file lacks.
-fn with_listed_tokens(library: tokenizers::Tokenizer, files: &TokenizerFiles) -> Result<tokenizers::Tokenizer> {
-    let mut known: Vec<String> =
-        library.get_added_vocabulary().get_added_tokens_decoder().map(|(_, token)| token.content).collect();
-    let mut lacking = Vec::new();
-    for listed in &files.listed_tokens {
-        let Some(content) = listed["content"]
-            .as_str()
-            .filter(|content| !content.is_empty() && !known.iter().any(|known| known == content))
-        else {
-            continue;
-        };
-        let id = library.token_to_id(content).unwrap_or((library.get_vocab_size(true) + lacking.len()) as u32);
-        let mut token = json!({"id": id, "content": content, "special": listed["special"] != false});
-        ["single_word", "lstrip", "rstrip", "normalized"]
-            .iter()
-            .for_each(|flag| token[flag] = (listed[flag] == true).into());
-        known.push(content.to_owned());
-        lacking.push(token);
-    }
-    if lacking.is_empty() {
-        return Ok(library);
-    }
-    let mut json: Value = serde_json::from_slice(&files.json)?;
-    json["added_tokens"] = [json["added_tokens"].as_array().cloned().unwrap_or_default(), lacking].concat().into();
-    load(json.to_string().as_bytes())
-}
-
 impl Tokenizer {
     /// `overrides` names special tokens afresh, as in `("eos_token", "<|end|>")`.
     pub fn new(files: &TokenizerFiles, overrides: &[(&str, &str)]) -> Result<Self> {
-        let (library, cuts) =
-            rayon::join(|| with_listed_tokens(load(&files.json)?, files), || cuts::Cuts::new(&files.json));
+        let (library, (cuts, memo)) =
+            rayon::join(|| load::load(files), || (cuts::Cuts::new(&files.json), memo::Memo::new(files.json.len())));
         let library = library?;
         let mut named_tokens = files.named_tokens.clone();
         for (name, token) in overrides {
@@ -103,7 +71,7 @@ impl Tokenizer {
             cuts: cuts.filter(
                 |cuts| matches!(library.get_model(), Model::BPE(model) if model.is_byte_level() == cuts.byte_level),
             ),
-            memo: memo::Memo::new(),
+            memo,
             control_finder: longest_first(added.values().filter(|token| token.special).map(|token| &token.content))?,
             normalized_added: (!normalized.is_empty()).then(|| longest_first(normalized)).transpose()?,
             added: added.into_iter().map(|(id, token)| (id, token.content)).collect(),

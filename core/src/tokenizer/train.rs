@@ -78,7 +78,7 @@ pub fn train(
     );
 
     let alphabet: serde_json::Map<_, _> = (0..=255).map(|byte| (byte_to_char(byte).to_string(), json!(byte))).collect();
-    let splitter = super::load(tokenizer_json(&[], alphabet.into(), json!([])).to_string().as_bytes())?;
+    let splitter = super::load::build(tokenizer_json(&[], alphabet.into(), json!([])).to_string().as_bytes())?;
     let spelled_special = super::longest_first(&special)?;
     let counts: Vec<Mutex<HashMap<Box<str>, u64>>> =
         (0..rayon::current_num_threads()).map(|_| Mutex::default()).collect();

@@ -13,6 +13,7 @@ use super::{Block, Format, RecordBatches, Shard, Sidecar, SplitFiles, Table, wro
 pub static FORMAT: Format = Format {
     extensions: &["arrow"],
     folder_per_split: true,
+    only_appends: true,
     encode: |batch, _| Ok(Block::Batch(batch)),
     create,
     read,

@@ -21,6 +21,7 @@ use super::{Block, Format, RecordBatches, Shard, Table, batch_of, wrong_block};
 pub static FORMAT: Format = Format {
     extensions: &["h5", "rows"],
     folder_per_split: true,
+    only_appends: false,
     encode: |batch, _| Ok(Block::Batch(batch)),
     create,
     read,

@@ -12,8 +12,15 @@ use itertools::Itertools;
 use super::{Block, Format, RecordBatches, Shard, Table, batch_of, wrong_block};
 use crate::processor::Kind;
 
-pub static FORMAT: Format =
-    Format { extensions: &["jsonl"], folder_per_split: false, encode, create, read, sidecars: |_| Vec::new() };
+pub static FORMAT: Format = Format {
+    extensions: &["jsonl"],
+    folder_per_split: false,
+    only_appends: true,
+    encode,
+    create,
+    read,
+    sidecars: |_| Vec::new(),
+};
 
 fn encode(batch: RecordBatch, table: &Table) -> Result<Block> {
     let mut bytes = Vec::new();

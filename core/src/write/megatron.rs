@@ -16,6 +16,7 @@ use super::{Block, Format, RecordBatches, Shard, Table, batch_of, wrong_block};
 pub static FORMAT: Format = Format {
     extensions: &["bin", "idx"],
     folder_per_split: true,
+    only_appends: true,
     encode: |batch, _| Ok(Block::Batch(batch)),
     create,
     read,

@@ -60,6 +60,8 @@ pub(crate) struct Format {
     pub extensions: &'static [&'static str],
     /// Otherwise all shards lie in `data/`.
     pub folder_per_split: bool,
+    /// Bytes that are written never change, so they can be hashed at once.
+    pub only_appends: bool,
     pub encode: fn(RecordBatch, &Table) -> Result<Block>,
     /// Takes the path of the shard's first file.
     pub create: fn(&Path, &Table) -> Result<Box<dyn Shard>>,

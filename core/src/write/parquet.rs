@@ -15,8 +15,15 @@ use parquet::schema::types::ColumnPath;
 
 use super::{Block, Format, RecordBatches, Shard, Table, wrong_block};
 
-pub static FORMAT: Format =
-    Format { extensions: &["parquet"], folder_per_split: false, encode, create, read, sidecars: |_| Vec::new() };
+pub static FORMAT: Format = Format {
+    extensions: &["parquet"],
+    folder_per_split: false,
+    only_appends: true,
+    encode,
+    create,
+    read,
+    sidecars: |_| Vec::new(),
+};
 
 pub struct RowGroup(Vec<ArrowColumnChunk>);
 

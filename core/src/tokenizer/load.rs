@@ -1,0 +1,84 @@
+//! A tokenizer's files to the library's tokenizer.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, anyhow};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::TokenizerFiles;
+
+type Members<'j> = BTreeMap<String, &'j RawValue>;
+
+pub fn load(files: &TokenizerFiles) -> Result<tokenizers::Tokenizer> {
+    with_listed_tokens(build(&files.json)?, files)
+}
+
+pub fn build(json: &[u8]) -> Result<tokenizers::Tokenizer> {
+    upgrade(json)
+        .and_then(|upgraded| tokenizers::from_json(&upgraded))
+        .map_err(|error| anyhow!("not a usable tokenizer.json: {error}"))
+}
+
+/// A `tokenizer.json`: its model, and all else.
+#[derive(Serialize, Deserialize)]
+struct File<Model> {
+    model: Model,
+    #[serde(flatten)]
+    rest: Value,
+}
+
+#[derive(Serialize)]
+struct UpgradedModel<'j> {
+    #[serde(flatten)]
+    settings: Value,
+    #[serde(flatten)]
+    untouched: Members<'j>,
+}
+
+/// The library's upgrade to its current format. The big lists go around it where it would only copy them,
+/// which saves a fifth of the time to start.
+fn upgrade(json: &[u8]) -> tokenizers::Result<String> {
+    let File::<Members> { model, mut rest } = serde_json::from_str(simdutf8::basic::from_utf8(json)?)?;
+    let has_digit_rule = rest["pre_tokenizer"].to_string().contains("Digits");
+    let is_typed = model.get("type").is_some_and(|kind| kind.get().starts_with('"'));
+    let (untouched, settings): (Members, Members) = model.into_iter().partition(|(name, value)| match &**name {
+        "vocab" => is_typed && !has_digit_rule,
+        // Older files write each merge as one string.
+        "merges" => is_typed && value.get().strip_prefix('[').is_some_and(|list| list.trim_start().starts_with('[')),
+        _ => false,
+    });
+    rest["model"] = serde_json::to_value(settings)?;
+    tokenizers::canonicalize_value(&mut rest)?;
+    let settings = rest.as_object_mut().and_then(|rest| rest.remove("model")).unwrap_or_default();
+    Ok(serde_json::to_string(&File { model: UpgradedModel { settings, untouched }, rest })?)
+}
+
+/// transformers adds the tokens that the settings list and the file lacks.
+fn with_listed_tokens(library: tokenizers::Tokenizer, files: &TokenizerFiles) -> Result<tokenizers::Tokenizer> {
+    let mut known: Vec<String> =
+        library.get_added_vocabulary().get_added_tokens_decoder().map(|(_, token)| token.content).collect();
+    let mut lacking = Vec::new();
+    for listed in &files.listed_tokens {
+        let Some(content) = listed["content"]
+            .as_str()
+            .filter(|content| !content.is_empty() && !known.iter().any(|known| known == content))
+        else {
+            continue;
+        };
+        let id = library.token_to_id(content).unwrap_or((library.get_vocab_size(true) + lacking.len()) as u32);
+        let mut token = json!({"id": id, "content": content, "special": listed["special"] != false});
+        ["single_word", "lstrip", "rstrip", "normalized"]
+            .iter()
+            .for_each(|flag| token[flag] = (listed[flag] == true).into());
+        known.push(content.to_owned());
+        lacking.push(token);
+    }
+    if lacking.is_empty() {
+        return Ok(library);
+    }
+    let mut json: Value = serde_json::from_slice(&files.json)?;
+    json["added_tokens"] = [json["added_tokens"].as_array().cloned().unwrap_or_default(), lacking].concat().into();
+    build(json.to_string().as_bytes())
+}
