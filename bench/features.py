@@ -73,6 +73,23 @@ class Groups:
             jobs[name] = self.job("sft_en", tokenizer={"path": self.tokenizer, "chat_template": template})
         return jobs
 
+    def processors(self) -> dict[str, Job]:
+        pairs = {"input": self.sources["pref"]}
+        chats = [row["messages"][:2] for row in rows(str(self.sources["sft_en"]))]
+        texts = [{"source": first["content"], "target": second["content"]} for first, second in chats]
+        words = [{"tokens": words, "labels": [0] * len(words)} for row in texts if (words := row["target"].split())]
+        bert = {"tokenizer": "google-bert/bert-base-cased", "max_length": 512, "output": {}}
+        t5 = {"tokenizer": "google-t5/t5-small", "input": self.written("seq2seq.jsonl", texts)}
+        jobs = {name: self.job("sft_en", processor=name, **pairs) for name in ("rm", "dpo", "ppo")}
+        jobs["mlm"] = self.job("pt_en", processor="mlm", **bert)
+        jobs["seq2seq"] = self.job("sft_en", processor="seq2seq", **t5)
+        tagged = self.written("words.jsonl", words)
+        jobs["token_classification"] = self.job("sft_en", processor="token_classification", input=tagged, **bert)
+        for name in ("check", "preview"):
+            run = self.job("sft_zh")
+            jobs[name] = Job([run.command[0], name, run.command[2]], run.output)
+        return jobs
+
     def turns(self) -> dict[str, Job]:
         texts = [message["content"] for row in rows(str(self.sources["sft_en"])) for message in row["messages"]]
         messages = [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(texts)]
@@ -97,6 +114,12 @@ class Groups:
 
     def memory(self) -> dict[str, Job]:
         larger = self.repeated("sft_zh", 10)
+        array = self.folder / "larger.json"
+        array.write_bytes(b"[" + b",".join(larger.read_bytes().splitlines()) + b"]")
+        formats = {
+            f"ten times, {name}": self.job("sft_zh", input=larger, output={"format": name})
+            for name in ("hdf5", "jsonl")
+        }
         return {
             "sft_zh": self.job("sft_zh"),
             "8 threads": self.job("sft_zh", "--threads=8"),
@@ -104,7 +127,9 @@ class Groups:
             "ten times, packed Arrow": self.job(
                 "sft_zh", input=larger, pack="best_fit", max_length=4096, output={"format": "arrow"}
             ),
-            "ten times, HDF5": self.job("sft_zh", input=larger, output={"format": "hdf5"}),
+            "ten times, from a JSON array": self.job("sft_zh", input=array),
+            **formats,
+            "ten times pt_zh, megatron": self.job("pt_zh", input=self.repeated("pt_zh", 10)),
         }
 
     def large(self) -> dict[str, Job]:
@@ -141,6 +166,7 @@ def features(
     groups = Groups(sources, tokenizer, templates, folder)
     makers: dict[str, Callable[[], dict[str, Job]]] = {
         "chats": groups.chats,
+        "processors": groups.processors,
         "turns": groups.turns,
         "pt_en-inputs": partial(groups.inputs, "pt_en"),
         "sft_en-inputs": partial(groups.inputs, "sft_en"),

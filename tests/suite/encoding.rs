@@ -91,6 +91,12 @@ fn tokenizers() -> Vec<(&'static str, Tokenizer, bool)> {
         let merges = file["model"]["merges"].as_array_mut().unwrap();
         *merges = merges.iter().enumerate().filter(|(rank, _)| rank % 5 != 4).map(|(_, merge)| merge.clone()).collect();
     };
+    let lacking_a_byte = |file: &mut Value| {
+        // The library skips the byte, so in `天a气` its neighbours merge.
+        let keeps = |token: &str| !token.contains('a') || token.starts_with('<');
+        file["model"]["vocab"].as_object_mut().unwrap().retain(|token, _| keeps(token));
+        file["model"]["merges"].as_array_mut().unwrap().retain(|merge| keeps(&merge.to_string()));
+    };
     let legacy = |file: &mut Value| {
         metaspace(file, "never", false);
         flag(file, "normalized");
@@ -126,6 +132,7 @@ fn tokenizers() -> Vec<(&'static str, Tokenizer, bool)> {
             true,
         ),
         ("ignore_merges", changed(&ignoring), true),
+        ("a byte with no token", changed(&lacking_a_byte), true),
         ("metaspace first", changed(&|file| metaspace(file, "first", false)), true),
         ("metaspace always", changed(&|file| metaspace(file, "always", true)), true),
         ("normalized control tokens", changed(&legacy), true),

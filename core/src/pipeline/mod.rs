@@ -85,13 +85,17 @@ pub fn run(recipe: &Recipe, options: &RunOptions) -> Result<Outcome> {
     on_threads(options.threads, || {
         options.progress.start("loading", 0);
         let (job, plan) = rayon::join(|| Job::new(recipe), || Plan::new(recipe, options.is_one_of_many()));
-        let (job, plan) = (job?, plan?);
+        let (mut job, plan) = (job?, plan?);
         let folder = match Folder::claim(recipe, &job.identity(&plan)?, &plan, options)? {
             Claim::UpToDate(manifest) => return Ok(job.outcome(manifest, true, 0)),
             Claim::Ours(folder) => *folder,
         };
         let mut run = Run::new(&job, &plan, folder, options);
         let outcome = run.stages();
-        run.tidy(outcome)
+        let outcome = run.tidy(outcome);
+        // Freeing a large Unigram model takes half as long as loading it, and nobody needs to wait for that.
+        let model = job.model.take();
+        drop(std::thread::Builder::new().spawn(move || drop(model)));
+        outcome
     })
 }

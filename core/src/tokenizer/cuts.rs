@@ -22,6 +22,8 @@ pub struct Cuts {
     /// By the bytes on either side: places that count as joined whatever the characters. That holds inside ASCII,
     /// whose words recur anyway, and where a token holds only part of a character. A bit stands for each next byte.
     joined_bytes: Box<[u64; 1 << 16]>,
+    /// Which bytes have a token, if some have none. A word that holds one of those stays whole.
+    known_bytes: Option<[bool; 256]>,
     pub byte_level: bool,
     /// With `ignore_merges`, a part that happens to be in the vocabulary must still be merged. Appending this
     /// character, which joins nothing, hides it from that look-up.
@@ -82,6 +84,7 @@ impl Cuts {
                 .collect::<Vec<_>>()
                 .try_into()
                 .ok()?,
+            known_bytes: None,
             byte_level,
             guard: None,
         };
@@ -124,14 +127,12 @@ impl Cuts {
             })
         })?;
         // An unknown character is skipped or fused with the next, so that its neighbours could merge.
-        let knows_everything = match byte_level {
-            true => (0..=0xBF).chain(0xC2..=0xF4).all(|byte| alone[byte]),
-            false => byte_fallback && byte_tokens == 256,
-        };
+        let spots_unknown = byte_level || (byte_fallback && byte_tokens == 256);
+        cuts.known_bytes = (byte_level && !(0..=0xBF).chain(0xC2..=0xF4).all(|byte| alone[byte])).then_some(alone);
         if ignore_merges {
             cuts.guard = Some((0..0x80u8).find(|&byte| alone[byte as usize] && !joins[byte as usize])?.into());
         }
-        (has_merges && knows_everything).then_some(cuts)
+        (has_merges && spots_unknown).then_some(cuts)
     }
 
     fn add(&mut self, token: &[u8]) {
@@ -164,6 +165,10 @@ impl Cuts {
     pub fn cut(&self, word: &str, ends: &mut Vec<u32>) -> usize {
         if ends.len() < word.len() {
             ends.resize(word.len(), 0);
+        }
+        if self.known_bytes.as_ref().is_some_and(|known| word.bytes().any(|byte| !known[usize::from(byte)])) {
+            ends[0] = word.len() as u32;
+            return 1;
         }
         let (bytes, mut characters, mut count) = (word.as_bytes(), word.chars(), 0);
         let (mut before, mut left) = ('\0', characters.next().unwrap_or_default());

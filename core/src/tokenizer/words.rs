@@ -180,8 +180,7 @@ impl<'t> Words<'t> {
         let before = out.len();
         out.extend(self.tokens.iter().map(|token| token.id()));
         if (1..=LONGEST_REMEMBERED).contains(&word.len()) && self.tokenizer.specials.size <= memo::ID_LIMIT {
-            self.table.insert(&piece.key, &out[before..]);
-            self.added += 1;
+            self.added += usize::from(self.table.insert(&piece.key, &out[before..]));
         }
         if self.added == SETTLE_EVERY {
             self.tokenizer.memo.settle(&mut self.table, std::mem::take(&mut self.added));
