@@ -1,6 +1,7 @@
 """Runs a recipe's stages as Ray tasks. `recipe submit ray` starts it with the plan as JSON."""
 
 import json
+import logging
 import subprocess
 import sys
 
@@ -22,7 +23,7 @@ def run_task(command: list[str], folder: str) -> str:
 def main() -> None:
     plan = json.loads(sys.argv[1])
     try:
-        ray.init(address=plan["address"], logging_level="ERROR")
+        ray.init(address=plan["address"], logging_level=logging.ERROR)
     except ConnectionError as error:
         sys.exit(f"error: no Ray cluster at {plan['address']}: {error}")
     task = ray.remote(num_cpus=plan["cpus"], max_retries=RETRIES, retry_exceptions=True, scheduling_strategy="SPREAD")(
