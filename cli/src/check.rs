@@ -1,5 +1,6 @@
 //! `check` and `preview`, which try the first records and write nothing.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Result, bail};
@@ -24,6 +25,13 @@ fn try_recipe(file: &Path, changes: &Changes, records: u64, tokens_shown: usize)
 
 fn first_error(tried: &mut [Tried]) -> Result<()> {
     tried.iter_mut().find_map(|record| record.error.take()).map_or(Ok(()), Err)
+}
+
+/// The fields that some record has and nothing reads, so that a user can tell if one belongs in the prompt.
+pub fn unread_fields(tried: &[Tried]) -> Option<String> {
+    let names: BTreeSet<&str> = tried.iter().flat_map(|record| &record.unread).map(String::as_str).collect();
+    let shown: Vec<String> = names.into_iter().take(20).map(|name| name.escape_debug().to_string()).collect();
+    (!shown.is_empty()).then(|| shown.join(", "))
 }
 
 pub fn check(args: &CheckArgs) -> Result<()> {
@@ -58,6 +66,7 @@ pub fn check(args: &CheckArgs) -> Result<()> {
         terminal::heading(format!("{} is ok", file.display()))?;
         line(format!("  tried    the first {}: {kept} kept{reasons}", counted(tried.len() as u64, "record")))?;
         line(format!("  tokens   {tokens}, {} trained\n  columns  {}", percent(trained, tokens), columns.join(", ")))?;
+        unread_fields(&tried).map(|names| line(format!("  not read {names}"))).transpose()?;
     }
     Ok(())
 }

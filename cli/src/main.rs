@@ -2,6 +2,7 @@
 
 mod args;
 mod check;
+mod guess;
 mod inspect;
 mod list;
 mod new;

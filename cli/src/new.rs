@@ -4,14 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use recipe_core::pipeline::{Job, Tried, on_threads};
-use recipe_core::{Recipe, scaffold};
-use serde_json::{Value, json};
+use recipe_core::scaffold;
+use serde_json::json;
 
 use crate::args::{NewArgs, NewPlugin, from_here, if_on_disk, usage};
+use crate::guess::recognise;
 use crate::terminal::line;
 
-const RECORDS_TRIED: u64 = 200;
 const SAMPLE: &str = include_str!("../starter/belle.jsonl");
 const TOKENIZER: [(&str, &str); 4] = [
     ("tokenizer/tokenizer.json", include_str!("../starter/tokenizer/tokenizer.json")),
@@ -65,7 +64,10 @@ pub fn new(args: &NewArgs) -> Result<()> {
     };
     let (input, processor, name) = match &args.data {
         Some(data) => {
-            let (processor, fields) = recognise(data, args.tokenizer.as_deref())?;
+            let scratch = tempfile::tempdir()?;
+            write_all(&bundled_tokenizer(scratch.path()))?;
+            let tokenizer = args.tokenizer.as_deref().map_or(json!(scratch.path().join("tokenizer")), Into::into);
+            let (processor, fields) = recognise(data, &tokenizer, scratch.path())?;
             let path = scalar(&if is_here { data.clone() } else { from_here(data)? });
             let lines: String =
                 fields.iter().map(|(wanted, from)| format!("\n    {wanted}: {}", scalar(from))).collect();
@@ -93,81 +95,6 @@ pub fn new(args: &NewArgs) -> Result<()> {
     files.push((args.output.clone(), recipe.clone()));
     write_all(&files)?;
     line(format!("Wrote {0}:\n\n{recipe}\nNext: recipe preview {0}, then recipe run {0}", args.output.display()))
-}
-
-/// The first processor that understands most of the records, as the recipe's text for it, and the fields to map.
-fn recognise(data: &str, tokenizer: Option<&str>) -> Result<(String, Vec<(&'static str, String)>)> {
-    let stand_in = tempfile::tempdir()?;
-    write_all(&bundled_tokenizer(stand_in.path()))?;
-    let tokenizer = tokenizer.map_or(json!(stand_in.path().join("tokenizer")), Into::into);
-    let attempt = |processor: &str, fields: &[(&str, String)]| -> Result<Vec<Tried>> {
-        let fields: Value = fields.iter().map(|(wanted, from)| (*wanted, json!(from))).collect();
-        let recipe = json!({"input": {"path": data, "fields": fields}, "tokenizer": tokenizer, "processor": processor, "output": stand_in.path().join("out")});
-        let recipe = Recipe::parse(&format!("{recipe:#}"), Path::new(""))?;
-        on_threads(0, || {
-            Job::new(&recipe)?.try_records(RECORDS_TRIED, if processor == "text" { usize::MAX } else { 0 })
-        })
-    };
-    let verdict = |tried: &[Tried], processor: &str| {
-        let rejected = tried.iter().find(|record| record.verdict == "rejected");
-        let skip = rejected.map(|first| {
-            format!("\non_error: skip  # some records are set aside, such as line {} ({})", first.line, first.reason)
-        });
-        let is_understood = |record: &&Tried| {
-            !record.rows.is_empty()
-                || ["not_text", "omitted_by_template", "template_refused"].contains(&&*record.reason)
-        };
-        let works = tried.iter().any(|record| !record.rows.is_empty())
-            && 2 * tried.iter().filter(is_understood).count() > tried.len();
-        works.then(|| format!("{processor}{}", skip.unwrap_or_default()))
-    };
-    let mut records = attempt("text", &[])?;
-    let mut best_error = None;
-    for processor in ["dpo", "token_classification", "sft", "seq2seq", "pt", "ppo"] {
-        // A tokenizer that does not suit one processor may suit the next.
-        let mut tried =
-            attempt(processor, &[]).or_else(|error| if processor == "pt" { Ok(Vec::new()) } else { Err(error) })?;
-        if let Some(processor) = verdict(&tried, processor) {
-            return Ok((processor, Vec::new()));
-        }
-        let telling = tried.iter_mut().find(|record| record.error.is_some() && record.reason != "missing_field");
-        best_error = best_error.or(telling.and_then(|record| record.error.take()));
-    }
-    let (processor, fields) = guess_fields(&records);
-    match (best_error, verdict(&attempt(processor, &fields)?, processor)) {
-        (Some(error), _) => Err(error),
-        (None, Some(processor)) => Ok((processor, fields)),
-        (None, None) => Err(records
-            .iter_mut()
-            .find_map(|record| record.error.take())
-            .unwrap_or_else(|| anyhow::anyhow!("{data} has no field with text in it"))),
-    }
-}
-
-/// With two text fields, the first is taken for a prompt and the second for its answer; otherwise the longest for a document.
-fn guess_fields(records: &[Tried]) -> (&'static str, Vec<(&'static str, String)>) {
-    let rows = records
-        .iter()
-        .flat_map(|record| &record.rows)
-        .filter_map(|row| serde_json::from_str::<Value>(&row.columns.first()?.text).ok());
-    let mut lengths: Vec<(String, usize)> = Vec::new();
-    for (name, value) in rows.flat_map(|row| row.as_object().cloned().unwrap_or_default()) {
-        let is_label = ["id", "url", "date", "source", "category", "lang", "title"]
-            .iter()
-            .any(|word| name.to_lowercase().split('_').any(|part| part == *word));
-        let Some(text) = value.as_str().filter(|text| !is_label && text.parse::<f64>().is_err()) else { continue };
-        match lengths.iter_mut().find(|(known, _)| *known == name) {
-            Some((_, length)) => *length += text.len(),
-            None => lengths.push((name, text.len())),
-        }
-    }
-    match &lengths[..] {
-        [(first, _), (second, _)] => ("sft", vec![("prompt", first.clone()), ("response", second.clone())]),
-        _ => (
-            "pt",
-            Vec::from_iter(lengths.into_iter().max_by_key(|(_, length)| *length).map(|(name, _)| ("text", name))),
-        ),
-    }
 }
 
 fn plugin(folder: &Path) -> Result<()> {

@@ -111,6 +111,19 @@ fn new_writes_a_recipe_that_runs() {
 }
 
 #[test]
+fn new_neither_trains_on_bad_replies_nor_skips_what_a_template_lacks() {
+    let dir =
+        Dir::with([true, false].map(|label| json!({"prompt": "a", "completion": "b", "label": label, "hint": "c"})));
+    assert!(dir.call("new in.jsonl").ok().contains("does not read: hint, label"));
+    assert_eq!(dir.call("run recipe.yaml --json").json()["records"]["kept"], 1);
+
+    dir.write("tokenizer/chat_template.jinja", recipe_core::tokenizer::CHATML);
+    let written =
+        Done::of(dir.command("new --tokenizer tokenizer --output tools.yaml").arg(sample("tools.jsonl"))).ok();
+    assert!(written.contains("chat template cannot take") && !written.contains("on_error"), "{written}");
+}
+
+#[test]
 fn flags_take_paths_from_the_current_folder() {
     let dir = Dir::with([json!({"prompt": "a", "response": "b"})]);
     dir.write("more.csv", "prompt,response\nc,d\ne,f\n");

@@ -242,6 +242,22 @@ fn folders_globs_lists_and_limits() {
 }
 
 #[test]
+fn no_file_of_a_folder_is_lost_or_mixed_in_without_a_word() {
+    let dir = Dir::new();
+    for name in ["d/state.jsonl", "d/__b.jsonl", "d/license.2023.jsonl", "d/part-00001", "d/train.jsonl"] {
+        dir.write(name, "{\"text\": \"a\"}");
+    }
+    let manifest = dir.run("processor: text\ninput: d");
+    assert_eq!(
+        (&manifest["records"]["kept"], &manifest["notices"]),
+        (&json!(4), &json!(["these files were not read: part-00001"]))
+    );
+    dir.attempt("processor: text\ninput: out/data/train-00000-of-00001.jsonl").fails(2, &["lies in the output"]);
+    dir.write("d/test.jsonl", "{\"text\": \"b\"}");
+    dir.attempt("processor: text\ninput: d").fails(2, &["holds the splits test, train"]);
+}
+
+#[test]
 fn lines_are_counted_across_units() {
     let mut records = Dice(5).documents(2_000, 40);
     records[1_777] = json!({"body": "x"});

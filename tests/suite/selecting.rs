@@ -77,6 +77,35 @@ fn decontamination_matches_runs_of_words_and_of_characters() {
 }
 
 #[test]
+fn records_are_told_apart_by_all_that_is_trained_on() {
+    let kept = |keys: &str, records: &[Value]| Dir::with(records.to_vec()).run(keys)["records"]["kept"].clone();
+    let texts = ["mice like cheese", "the tide comes in twice a day", "mice like cheese"];
+    let bodies = texts.map(|text| json!({"body": text, "target": "all"}));
+    assert_eq!(kept("processor: text\ndedup: near", &bodies), 2);
+    assert_eq!(kept("processor: text\nsteps: [filter: {not_matches: mice}]", &bodies), 1);
+    assert_eq!(kept("processor: text\ndedup: near", &[json!({"x": 1}), json!({"x": 20456})]), 2);
+    let retrieved = texts.map(|text| json!({"system": text, "prompt": "Is it so?", "response": "Yes"}));
+    assert_eq!(kept("processor: sft\ndedup: near", &retrieved), 2);
+}
+
+#[test]
+fn decontamination_and_splits_see_texts_that_are_put_together() {
+    let question = |text: &str| json!({"question": text, "choices": ["red", "blue"], "answer": "A"});
+    let dir = Dir::with(["Which colour is the sky?", "Which colour is a rose?"].map(question));
+    dir.write("eval.jsonl", jsonl([question("Which colour is the sky?")]));
+    assert_eq!(dir.run("processor: sft\ndecontaminate: {against: eval.jsonl}")["records"]["kept"], 1);
+
+    let sentence =
+        |index: usize| json!({"words": ["The", "tide", "came", "at", index.to_string()], "tags": [0, 0, 0, 0, 1]});
+    let dir = Dir::with((0..100).map(sentence));
+    dir.write("eval.jsonl", jsonl([sentence(3), json!({"text": "The tide came at 4."})]));
+    let manifest = dir.run("processor: token_classification\ndecontaminate: {against: eval.jsonl}");
+    assert_eq!(manifest["records"]["dropped"], 2);
+    let manifest = dir.run("processor: token_classification\nsplit: {validation: 0.5}");
+    assert!((30..70).contains(&manifest["splits"]["validation"]["rows"].as_u64().unwrap()));
+}
+
+#[test]
 fn equal_prompts_and_parts_of_one_conversation_share_a_split() {
     let record = |index: usize| {
         chat(&[

@@ -21,6 +21,7 @@ fn every_shape_of_one_conversation_gives_the_same_row() {
         json!({"system": "S", "question": "c", "answer": "d", "history": list(&messages)[1..3]}),
         json!({"system": "S", "history": [{"user": "a", "bot": "b"}, {"user": "c", "bot": "d"}]}),
         json!({"conversation": [{"system": "S", "input": "a", "output": "b"}, {"input": "c", "output": "d"}]}),
+        json!({"System Prompt": "S", "conversations": ["a", "b", "c", "d"]}),
         json!({"system": "S", "text": "\n\nHuman: a\n\nAssistant: b\n\nHuman: c\n\nAssistant: d"}),
     ];
     assert_eq!(
@@ -49,9 +50,54 @@ fn no_part_of_a_prompt_is_passed_over() {
         (json!({"prompt": "p", "output": ["x", "y"]}), "rejected: wrong_type"),
         (json!({"messages": [{"role": "user", "body": "a"}]}), "rejected: bad_message"),
         (json!({"prompt": "p"}), "rejected: missing_field"),
+        (json!({"passage": "p", "question": "q", "answer": "r"}), "user p q. assistant ⟦r.⟧"),
+        (json!({"question": "q", "Option A": "x", "option_b": "y", "answer": "B"}), "user q A. x B. y. assistant ⟦B.⟧"),
+        (json!({"question": "q", "choices": ["3", "4"], "answer": 1}), "user q A. 3 B. 4. assistant ⟦B.⟧"),
+        (json!({"question": "q", "choices": ["3", "4"], "answer": 2}), "rejected: wrong_type"),
+        (json!({"conversation": [{"instruction": "i", "input": "x", "output": "r"}]}), "user i x. assistant ⟦r.⟧"),
+        (json!({"conversation": [{"instruction": "i", "input": "", "output": "r"}]}), "user i. assistant ⟦r.⟧"),
+        (json!({"question": "q", "reasoning": "on", "answer": "r"}), "user q. assistant ⟦r.⟧"),
+        (
+            json!({"response": "c", "messages": chat(&["user: a", "assistant: b"])["messages"]}),
+            "rejected: unused_field",
+        ),
+        (json!([{"role": "user", "content": "a", "images": ["x.png"]}]), "rejected: not_text"),
+        (json!({"text": "<|im_start|>user"}), "rejected: already_rendered"),
     ];
     let (records, expected): (Vec<_>, Vec<_>) = cases.into_iter().unzip();
     assert_eq!(short("processor: sft", records), expected);
+}
+
+#[test]
+fn reasoning_beside_an_answer_is_trained_under_any_of_its_names() {
+    let records =
+        ["reasoning_content", "thinking", "reasoning"].map(|name| json!({"question": "q", name: "hm", "answer": "r"}));
+    let rows = short("processor: sft", records);
+    assert!(rows[0].split_once('⟦').unwrap().1.contains("hm") && rows.iter().all(|row| *row == rows[0]), "{rows:?}");
+}
+
+#[test]
+fn a_mapping_is_never_overruled() {
+    let record =
+        json!({"q": "Q", "a": "A", "text": "old", "messages": chat(&["user: Q", "assistant: old"])["messages"]});
+    let with = |processor: &str, fields: &str| {
+        short(&format!("processor: {processor}\ninput: {{path: in.jsonl, fields: {fields}}}"), [record.clone()])
+            .concat()
+    };
+    assert_eq!(with("sft", "{prompt: q, response: a}"), "user Q. assistant ⟦A.⟧");
+    assert!(with("pt", "{content: a}").contains('A'));
+}
+
+#[test]
+fn seq2seq_asks_when_two_fields_could_be_the_input() {
+    let unclear = [
+        json!({"source": "bbc", "document": "d", "summary": "s"}),
+        json!({"instruction": "i", "document": "d", "summary": "s"}),
+    ];
+    assert_eq!(short("processor: seq2seq", unclear), ["rejected: unused_field"; 2]);
+    let clear = ["source", "article", "text", "input"].map(|name| json!({name: "d", "target": "s"}));
+    let rows = Dir::with(clear).rows("processor: seq2seq");
+    assert_eq!(rows, vec![rows[0].clone(); 4]);
 }
 
 #[test]

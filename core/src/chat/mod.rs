@@ -16,7 +16,7 @@ use minijinja::value::Serde;
 use minijinja::{Error, ErrorKind, Value};
 
 use crate::jinja::{self, ESCAPE};
-use crate::processor::{Chat, Conversation, Reject, Role, Vocabulary};
+use crate::processor::{Chat, Conversation, Message, Reject, Role, Vocabulary};
 use crate::tokenizer::{Tokenizer, longest_first};
 use template::Template;
 
@@ -111,7 +111,7 @@ impl Templates {
                 "already_rendered",
                 format!("the text starts with {marker}, so a chat template has rendered it already"),
             )
-            .help("to take it as it stands, set `control_tokens: parse` and `tokenizer: {chat_template: none}`")),
+            .help("to take it as it stands, set `control_tokens: parse` and `tokenizer: {chat_template: none}`; a lone text needs `pt`")),
             None => Ok(()),
         }
     }
@@ -146,9 +146,20 @@ impl Templates {
         conversation: &Conversation,
         generation_prompt: bool,
     ) -> Result<Prepared, Reject> {
+        let parse = self.settings.parse_control_tokens;
+        // Messages that spell their own markers need no template either.
+        let is_marked = |prompt: &Message| {
+            prompt.role == Role::User && tokenizer.control_tokens_in(&prompt.content).next().is_some()
+        };
+        let is_plain = conversation.plain
+            || (parse && conversation.tools.is_empty() && conversation.messages.first().is_some_and(is_marked));
         let (prompt, answer) = match &conversation.messages[..] {
-            [prompt] if conversation.plain && generation_prompt => (&*prompt.content, None),
-            [prompt, answer] if conversation.plain && answer.reasoning.is_empty() => (&*prompt.content, Some(answer)),
+            [prompt] if is_plain && generation_prompt => (&*prompt.content, None),
+            [prompt, answer]
+                if is_plain && answer.is_reply() && answer.reasoning.is_empty() && answer.tool_calls.is_empty() =>
+            {
+                (&*prompt.content, Some(answer))
+            }
             _ => {
                 return Err(Reject::malformed(
                     "no_chat_template",
@@ -157,7 +168,6 @@ impl Templates {
                 .help("set `tokenizer.chat_template` to a file, to Jinja text or to `chatml`"));
             }
         };
-        let parse = self.settings.parse_control_tokens;
         let bos: String = tokenizer.specials().prefix.iter().filter_map(|id| tokenizer.token_text(*id)).collect();
         let mut text = if parse && prompt.starts_with(&bos) { String::new() } else { bos };
         let (own_start, mut trained) = (text.len(), Vec::new());

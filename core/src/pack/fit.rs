@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::config::Overflow;
 use crate::layout::{Layout, answer_start};
-use crate::processor::{Cells, Kind, Reject, Rows, TRAINED, Vocabulary};
+use crate::processor::{Cells, IGNORED, Kind, Reject, Rows, TRAINED, Vocabulary};
 use crate::tokenizer::Tokenizer;
 
 pub struct Fit {
@@ -76,7 +76,7 @@ impl Fit {
         }
         let first_frame = frame(rows.columns[0].kind, tokenizer);
         let room = self.max_length.saturating_sub(first_frame.0 + first_frame.1).max(1);
-        let splits = is_long && self.overflow == Overflow::Split;
+        let (splits, first) = (is_long && self.overflow == Overflow::Split, out.len());
         for piece in 0..if splits { (longest - first_frame.0 - first_frame.1).div_ceil(room) } else { 1 } {
             for (to, from) in out.columns.iter_mut().zip(&rows.columns) {
                 let frame = if from.kind == Kind::Labels { first_frame } else { frame(from.kind, tokenizer) };
@@ -112,6 +112,14 @@ impl Fit {
             }
         } else if rows.columns[0].kind == Kind::Sample && !trains(&out.columns[0]) {
             return Err(Reject::dropped("no_trained_token"));
+        }
+        // A document's tail of one token, or a passage in which nothing was masked.
+        let has_no_loss = |cells: &Cells, row| match cells.kind {
+            Kind::Document => cells.words(row).len() == 1,
+            kind => kind == Kind::Labels && cells.words(row).iter().all(|label| *label as i32 == IGNORED),
+        };
+        if (first..=last).any(|row| out.columns.iter().any(|cells| has_no_loss(cells, row))) {
+            note("has_a_row_without_loss");
         }
         if is_long {
             note(if splits { "split_at_max_length" } else { "truncated" });

@@ -59,7 +59,7 @@ pub fn finish(run: &mut Run) -> Result<Box<Manifest>> {
         run.folder.abandon()?;
         return Err(error);
     }
-    manifest.notices = notices(job, &manifest);
+    manifest.notices = notices(job, &manifest, &run.plan.passed_over);
 
     let samples = written.iter().flat_map(|(_, task)| &task.samples).collect_vec();
     let mut texts = (Format::of(table.format).sidecars)(&split_files(&manifest));
@@ -154,7 +154,7 @@ fn check_usable(manifest: &Manifest, table: &Table, rejects: &[serde_json::Value
     Ok(())
 }
 
-fn notices(job: &Job, manifest: &Manifest) -> Vec<String> {
+fn notices(job: &Job, manifest: &Manifest, passed_over: &[String]) -> Vec<String> {
     let (recipe, mut notices) = (&job.recipe, Vec::new());
     if let Some(model) = &job.model {
         let (tokenizer, stops) = (&model.tokenizer, job.stops());
@@ -174,10 +174,17 @@ fn notices(job: &Job, manifest: &Manifest) -> Vec<String> {
                 "replies end with {stop}, which is not one token of this tokenizer: is the template another model's?"
             ),
         }));
+        if !stops.is_empty() && job.changes_template() {
+            notices.push("the recipe sets the chat template or its arguments: use the same when you generate".into());
+        }
         let settings = &model.templates.settings;
         if !stops.is_empty() && settings.sources.values().any(|source| source.contains("strftime_now")) {
             notices.push(format!("the template's date is {}; `tokenizer.date` sets it", settings.date));
         }
+    }
+    if !passed_over.is_empty() {
+        let more = if passed_over.len() > 5 { ", and more" } else { "" };
+        notices.push(format!("these files were not read: {}{more}", passed_over.iter().take(5).join(", ")));
     }
     let empty = recipe.split.keys().filter(|name| !manifest.splits.contains_key(*name));
     notices.extend(empty.map(|name| format!("the split `{name}` got no rows, so it has no file")));

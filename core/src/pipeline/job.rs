@@ -1,6 +1,7 @@
 //! A recipe with everything that it names loaded and checked. Nothing is written.
 
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 use serde_json::json;
 
 use super::model::DEFAULT_DATE;
@@ -12,10 +13,10 @@ use crate::config::{ControlTokens, Dedup, Named, Overflow, Pack, Recipe, RecipeE
 use crate::layout::Layout;
 use crate::manifest::{FileHash, Fingerprints, Identity, Manifest};
 use crate::pack::Fit;
-use crate::processor::{Column, Instance, Kind, Vocabulary};
+use crate::processor::{Column, Instance, Kind, Record, Role, Value, Vocabulary, as_text, same_name};
 use crate::registry::Registry;
 use crate::select::Evaluation;
-use crate::steps::{Mapping, Steps, texts};
+use crate::steps::{Mapping, Steps, known_or_all, texts};
 use crate::tokenizer::Tokenizer;
 use crate::write::{Table, loading_lines};
 
@@ -27,8 +28,8 @@ pub struct Lane {
     pub columns: Vec<Column>,
     pub mapping: Mapping,
     pub fit: Fit,
-    /// The fields that steps apply to. Empty means all.
-    pub prose: Vec<String>,
+    /// The fields that the processor names or, if it names none, those of the known shapes.
+    prose: Vec<String>,
     /// The fields to read. Empty means all.
     pub wanted: Vec<String>,
 }
@@ -56,6 +57,21 @@ pub(super) fn mapping(recipe: &Recipe, key: &str, input: &crate::config::Input) 
 }
 
 impl Lane {
+    /// The fields of a record that steps and dedup look at. Empty means all.
+    pub fn prose(&self, record: &Record) -> &[String] {
+        if self.wanted.is_empty() { known_or_all(record, &self.prose) } else { &self.prose }
+    }
+
+    pub fn unread(&self, record: &Record) -> Vec<String> {
+        let is_read = |name: &str| self.wanted.is_empty() || self.wanted.iter().any(|wanted| same_name(wanted, name));
+        record.entries().iter().filter(|(name, _)| !is_read(name)).map(|(name, _)| name.to_string()).collect()
+    }
+
+    /// Whether the processor encodes one text in pieces, as tagging does word by word.
+    pub fn encodes_pieces(&self) -> bool {
+        self.columns.iter().any(|column| column.kind == Kind::Labels)
+    }
+
     fn new(
         recipe: &Recipe,
         input: usize,
@@ -82,7 +98,7 @@ impl Lane {
         let usual = || {
             crate::shapes::fields()
                 .into_iter()
-                .chain(["content".into()])
+                .chain(crate::shapes::DOCUMENTS.iter().map(|name| name.to_string()))
                 .chain(recipe.input[input].fields.keys().cloned())
                 .collect()
         };
@@ -147,6 +163,17 @@ fn shared_columns(recipe: &Recipe, lanes: &[Lane]) -> Result<Vec<Column>, Recipe
     }
 }
 
+/// The texts that a processor would put together from an evaluation record: a question with its options, or a list of words.
+fn joined_texts(record: &Record, mapped: &[String]) -> Vec<String> {
+    let prompt = crate::shapes::prompt(record).ok().filter(|_| mapped.is_empty());
+    let questions = prompt.into_iter().flat_map(|prompt| prompt.messages).filter(|message| message.role == Role::User);
+    let sentences = ["words", "tokens"].into_iter().filter_map(|name| match record.get(name)? {
+        Value::Array(words) => Some(words.iter().filter_map(as_text).join(" ")),
+        _ => None,
+    });
+    questions.map(|question| question.content.into_owned()).chain(sentences).collect()
+}
+
 fn evaluation(recipe: &Recipe) -> Result<Option<Evaluation>> {
     let Some(keys) = &recipe.decontaminate else { return Ok(None) };
     let mut evaluation = Evaluation::new(keys.ngram.get());
@@ -154,7 +181,8 @@ fn evaluation(recipe: &Recipe) -> Result<Option<Evaluation>> {
         let mapped: Vec<String> =
             input.fields.iter().filter(|(_, origin)| origin.is_some()).map(|(name, _)| name.clone()).collect();
         each_record(recipe, &format!("decontaminate.against[{index}]"), input, |place, record| {
-            evaluation.add(&texts(record, &mapped), place)
+            let joined = joined_texts(record, &mapped);
+            evaluation.add(&[texts(record, &mapped), joined.iter().map(String::as_str).collect()].concat(), place)
         })?;
     }
     ensure!(
@@ -258,6 +286,13 @@ impl Job {
             .unwrap_or_default()
     }
 
+    /// Whether the recipe renders chats otherwise than the tokenizer's own files would.
+    pub(super) fn changes_template(&self) -> bool {
+        let is_changed =
+            |keys: &crate::config::TokenizerKeys| keys.chat_template.is_some() || !keys.template_args.is_empty();
+        self.recipe.tokenizer.as_ref().is_some_and(is_changed)
+    }
+
     pub(super) fn outcome(&self, manifest: Box<Manifest>, was_up_to_date: bool, tasks_skipped: usize) -> Outcome {
         let folder = self.recipe.resolve(&self.recipe.output.path);
         // The trainer loads the tokenizer's own EOS, whatever the recipe calls one.
@@ -270,7 +305,7 @@ impl Job {
             .next()
             .or_else(|| self.recipe.tokenizer.as_ref()?.eos_token.clone())
             .filter(|stop| Some(stop) != own_eos);
-        let loading_lines = loading_lines(&self.table, &manifest, &folder, stop.as_deref());
+        let loading_lines = loading_lines(&self.table, &manifest, &folder, stop.as_deref(), self.changes_template());
         Outcome::Whole { folder, manifest, was_up_to_date, loading_lines, tasks_skipped }
     }
 }

@@ -31,6 +31,8 @@ pub struct Plan {
     pub units: Vec<Vec<Piece>>,
     pub inputs: Vec<InputFingerprint>,
     pub evaluation: Vec<InputFingerprint>,
+    /// Files in the inputs' folders that are neither data nor known sidecars.
+    pub passed_over: Vec<String>,
     /// What tells a worker, without hashing every file again, that this plan still holds.
     recipe: Value,
     stamps: Vec<(PathBuf, Option<(u64, SystemTime)>)>,
@@ -92,13 +94,12 @@ fn survey_head(listing: &Listing, mut wanted: u64) -> Result<Vec<Surveyed>> {
     Ok(surveyed)
 }
 
-fn survey(recipe: &Recipe, key: &str, input: &Input) -> Result<(InputFingerprint, Vec<Surveyed>)> {
-    let listing = list(recipe, key, input)?;
+fn survey(recipe: &Recipe, listing: &Listing, input: &Input) -> Result<(InputFingerprint, Vec<Surveyed>)> {
     let whole = |source: Source| {
         Ok((source.clone(), FileHash::of(&source.path, &source.name)?, source.parts(unit_bytes(recipe))?, None))
     };
     let files = match input.limit {
-        Some(limit) => survey_head(&listing, limit)?,
+        Some(limit) => survey_head(listing, limit)?,
         None => listing.sources().collect::<Result<Vec<_>>>()?.into_par_iter().map(whole).collect::<Result<_>>()?,
     };
     Ok((
@@ -120,12 +121,15 @@ impl Plan {
             units: Vec::new(),
             inputs: Vec::new(),
             evaluation: Vec::new(),
+            passed_over: Vec::new(),
             recipe: described,
             stamps: Vec::new(),
         };
         let mut filled = u64::MAX;
         for (input, keys) in recipe.input.iter().enumerate() {
-            let (fingerprint, files) = survey(recipe, &format!("input[{input}]"), keys)?;
+            let listing = list(recipe, &format!("input[{input}]"), keys)?;
+            let (fingerprint, files) = survey(recipe, &listing, keys)?;
+            plan.passed_over.extend(listing.passed_over);
             plan.inputs.push(fingerprint);
             for (source, _, parts, records) in files {
                 for part in parts {
@@ -146,7 +150,8 @@ impl Plan {
             }
         }
         for (index, keys) in recipe.decontaminate.iter().flat_map(|keys| &keys.against).enumerate() {
-            let (fingerprint, files) = survey(recipe, &format!("decontaminate.against[{index}]"), keys)?;
+            let (fingerprint, files) =
+                survey(recipe, &list(recipe, &format!("decontaminate.against[{index}]"), keys)?, keys)?;
             plan.evaluation.push(fingerprint);
             plan.stamps.extend(files.iter().map(|(source, ..)| stamp(&source.path)));
         }

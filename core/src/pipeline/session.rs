@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::Model;
 use crate::chat::Prepared;
@@ -48,6 +48,8 @@ pub struct Session<'m> {
     pub texts: Vec<String>,
     /// The hash of the first user message or, where there is none, of the first text.
     pub prompt: Option<u64>,
+    /// The hash of the system prompts, if texts are kept.
+    pub system: u64,
     wants_prompt: bool,
     is_fresh: bool,
 }
@@ -71,13 +73,14 @@ impl<'m> Session<'m> {
             keeps_texts,
             texts: Vec::new(),
             prompt: None,
+            system: 0,
             wants_prompt,
             is_fresh: true,
         }
     }
 
     pub fn start_record(&mut self, seed: u64) {
-        (self.seed, self.used_seed, self.prompt, self.is_fresh) = (seed, false, None, true);
+        (self.seed, self.used_seed, self.prompt, self.system, self.is_fresh) = (seed, false, None, 0, true);
         self.notes.record += 1;
         self.texts.clear();
     }
@@ -91,14 +94,28 @@ impl<'m> Session<'m> {
         self.texts.extend(self.keeps_texts.then(|| text.to_owned()));
     }
 
+    /// Takes the texts seen so far as the pieces of one.
+    pub fn join_texts(&mut self) {
+        if self.texts.len() > 1 {
+            let whole = std::mem::take(&mut self.texts).join(" ");
+            self.prompt = None;
+            self.see(&whole, true);
+        }
+    }
+
     pub fn has_seen_text(&self) -> bool {
         !self.is_fresh
     }
 
     fn prepare(&mut self, conversation: &Conversation, generation_prompt: bool) -> Result<Prepared, Reject> {
-        for message in
-            conversation.messages.iter().filter(|message| !matches!(message.role, Role::System | Role::Developer))
-        {
+        self.system = 0;
+        for message in &conversation.messages {
+            if matches!(message.role, Role::System | Role::Developer) {
+                if self.keeps_texts {
+                    self.system = xxh3_64_with_seed(message.content.trim().as_bytes(), self.system);
+                }
+                continue;
+            }
             self.see(&message.content, message.role == Role::User);
             if self.keeps_texts {
                 self.texts.extend(

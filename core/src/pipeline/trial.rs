@@ -13,7 +13,7 @@ use crate::config::{Input, Recipe};
 use crate::processor::{Record, Rows, Verdict};
 use crate::read::{Batch, Request, Source};
 use crate::show::RowView;
-use crate::steps::{Mapping, texts};
+use crate::steps::{Mapping, known_or_all, texts};
 
 /// What became of one record.
 #[derive(Serialize)]
@@ -25,6 +25,8 @@ pub struct Tried {
     pub verdict: &'static str,
     pub reason: String,
     pub message: String,
+    /// Its fields that nothing reads.
+    pub unread: Vec<String>,
     /// The error with which it would stop a run.
     #[serde(skip)]
     pub error: Option<anyhow::Error>,
@@ -82,16 +84,10 @@ pub(super) fn each_record(
     })
 }
 
-/// Visits the prose of every input, on all threads: that in the fields of known shapes or, if there is none, all of it.
+/// Visits the prose of every input, on all threads: that in the fields of known shapes or, in other records, all of it.
 pub fn each_text(recipe: &Recipe, visit: &(dyn Fn(&str) + Sync)) -> Result<()> {
     let known = [crate::shapes::fields(), vec!["content".into()]].concat();
-    let record = |_, record: &Record| {
-        Some(texts(record, &known))
-            .filter(|found| !found.is_empty())
-            .unwrap_or_else(|| texts(record, &[]))
-            .into_iter()
-            .for_each(visit)
-    };
+    let record = |_, record: &Record| texts(record, known_or_all(record, &known)).into_iter().for_each(visit);
     for (index, input) in recipe.input.iter().enumerate() {
         let key = format!("input[{index}]");
         let mapping = &mapping(recipe, &key, input)?;
@@ -117,12 +113,15 @@ impl Job {
             each_batch(&self.recipe, &format!("input[{input}]"), keys, records, |source, number, batch, count| {
                 for item in (0..count).map(|index| batch.item(index)) {
                     let (line, mut rows) = (item.line, Rows::new(&self.table.columns));
+                    let record = item.value.clone().map(Record);
+                    let unread = record.map(|record| self.lanes[input].unread(&record)).unwrap_or_default();
                     let reject =
                         worker.record(input, item, record_seed(self.recipe.seed, number, 0, ordinal), &mut rows).err();
                     ordinal += 1;
                     tried.push(Tried {
                         file: source.name.clone(),
                         line,
+                        unread,
                         rows: (0..rows.len())
                             .map(|row| RowView::new(&self.table.columns, &rows, row, self.tokenizer(), tokens_shown))
                             .collect(),

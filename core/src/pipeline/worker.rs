@@ -27,10 +27,13 @@ pub struct Worker<'j> {
 
 impl<'j> Worker<'j> {
     pub fn new(job: &'j Job) -> Self {
+        let splits = !job.recipe.split.is_empty();
         let session = Session::new(
             job.model.as_ref(),
-            job.evaluation.is_some() || job.finds_near_copies(),
-            !job.recipe.split.is_empty(),
+            job.evaluation.is_some()
+                || job.finds_near_copies()
+                || (splits && job.lanes.iter().any(Lane::encodes_pieces)),
+            splits,
         );
         Self { job, session, made: job.lanes.iter().map(|lane| Rows::new(&lane.columns)).collect(), content: [0; 2] }
     }
@@ -43,10 +46,11 @@ impl<'j> Worker<'j> {
             self.session.notes.add("null_struct_members_removed");
         }
         let (mut record, unmapped) = lane.mapping.apply(Record(item.value?))?;
-        job.steps.apply(&mut record, unmapped.as_ref(), &lane.prose)?;
+        let prose = lane.prose(&record);
+        job.steps.apply(&mut record, unmapped.as_ref(), prose)?;
         self.process(input, &record)?;
         self.check_written_form()?;
-        self.identify(lane, &record);
+        self.identify(lane, &record, prose);
         self.decontaminate()?;
         lane.fit.apply(&self.made[input], out, job.tokenizer(), |event| self.session.notes.add(event))
     }
@@ -84,14 +88,21 @@ impl<'j> Worker<'j> {
         Ok(())
     }
 
-    fn identify(&mut self, lane: &Lane, record: &Record) {
+    fn identify(&mut self, lane: &Lane, record: &Record, prose: &[String]) {
         if !self.session.has_seen_text() {
-            texts(record, &lane.prose).into_iter().for_each(|text| self.session.see(text, true));
+            texts(record, prose).into_iter().for_each(|text| self.session.see(text, true));
+        }
+        // Records with no text at all are not copies of one another.
+        if !self.session.has_seen_text() && self.job.spools() {
+            self.session.see(&json_text(&record.0), true);
+        }
+        if lane.encodes_pieces() {
+            self.session.join_texts();
         }
         // Random choices make the rows of equal records differ.
         self.content = [0; 2];
         if self.session.used_seed && self.job.spools() {
-            let read = lane.prose.iter().filter_map(|name| Some((name.as_str(), record.get(name)?.clone())));
+            let read = prose.iter().filter_map(|name| Some((name.as_str(), record.get(name)?.clone())));
             let content = if lane.wanted.is_empty() { json_text(&record.0) } else { json_text(&object(read)) };
             self.content = bytemuck::cast(xxh3_128(content.as_bytes()));
         }
@@ -110,6 +121,11 @@ impl<'j> Worker<'j> {
     pub fn index_entry(&self) -> (Entry, Option<Signature>) {
         let prompt = self.session.prompt.filter(|_| self.content == [0; 2]);
         let entry = Entry { content: self.content, prompt: prompt.unwrap_or(0), ..Entry::default() };
-        (entry, self.job.finds_near_copies().then(|| signature(self.session.texts.iter().map(String::as_str))))
+        (
+            entry,
+            self.job
+                .finds_near_copies()
+                .then(|| signature(self.session.texts.iter().map(String::as_str), self.session.system)),
+        )
     }
 }

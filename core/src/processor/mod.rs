@@ -9,7 +9,7 @@ pub mod testing;
 
 pub use conversation::{Conversation, Message, Role};
 pub use host::{Chat, Host, Specials, Vocabulary};
-pub use record::{Record, Value, as_text, field, float_text, json_text, object};
+pub use record::{Record, Value, as_text, field, float_text, json_text, object, same_name};
 pub use reject::{Reject, Verdict};
 pub use rows::{Cell, Cells, Column, IGNORED, Kind, Rows, TRAINED};
 

@@ -64,12 +64,18 @@ impl<'a> Record<'a> {
     }
 }
 
-/// A member of an object. Null and NaN count as absent. Letter case matters only between two names that differ in it.
+/// Whether two field names are one, as `System Prompt` and `system_prompt` are.
+pub fn same_name(a: &str, b: &str) -> bool {
+    let plain = |byte: u8| if matches!(byte, b' ' | b'-') { b'_' } else { byte.to_ascii_lowercase() };
+    a.len() == b.len() && a.bytes().zip(b.bytes()).all(|(a, b)| plain(a) == plain(b))
+}
+
+/// A member of an object, by [`same_name`] unless one is spelled exactly so. Null and NaN count as absent.
 pub fn field<'v, 'a>(value: &'v Value<'a>, name: &str) -> Option<&'v Value<'a>> {
     let Value::Object(entries) = value else { return None };
     let mut found = None;
     // From the end, since the last of two equal keys wins in other JSON readers.
-    for (key, value) in entries.iter().rev().filter(|(key, _)| key.eq_ignore_ascii_case(name)) {
+    for (key, value) in entries.iter().rev().filter(|(key, _)| same_name(key, name)) {
         found = Some(value);
         if key == name {
             break;

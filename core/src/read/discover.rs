@@ -1,19 +1,33 @@
 //! An input's `path` to the files that it means.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 
-use super::hub_files::{self, by_split};
+use super::hub_files::{self, by_split, split_of};
 use super::{Source, stream};
 use crate::config::{Input, InputFormat, TRAIN, nearest, spelled};
 use crate::decode::read_text;
 use crate::hub::Repo;
 
-/// Files that lie beside data and are not data.
-const SIDECARS: [&str; 9] =
-    ["readme", "license", "licence", "dataset_info", "dataset_infos", "dataset_dict", "state", "manifest", "rejects"];
+/// Whether a file is one of those that lie beside data and are not data.
+fn is_sidecar(path: &str) -> bool {
+    const RECORDS: [&str; 6] = [
+        "dataset_info.json",
+        "dataset_infos.json",
+        "dataset_dict.json",
+        "state.json",
+        "manifest.json",
+        "rejects.jsonl",
+    ];
+    let file = path.rsplit('/').next().unwrap_or_default().to_lowercase();
+    let (stem, ending) = file.split_once('.').unwrap_or((&file, "txt"));
+    path.split('/').any(|part| part.starts_with('.') || ["__MACOSX", "__pycache__"].contains(&part))
+        || RECORDS.contains(&&*file)
+        || (["readme", "license", "licence"].contains(&stem) && (ending.ends_with("md") || ending.ends_with("txt")))
+}
 
 pub(super) fn format_of(name: &str) -> Option<InputFormat> {
     Some(match stream::compression(name).1.rsplit_once('.')?.1 {
@@ -30,11 +44,6 @@ pub(super) fn format_of(name: &str) -> Option<InputFormat> {
 
 /// Picks the data among the files of a folder or repository, given by relative paths.
 pub(super) fn data_files(names: Vec<String>, input: &Input) -> Result<Vec<String>> {
-    let is_sidecar = |name: &String| {
-        let file = name.rsplit('/').next().unwrap_or_default().to_lowercase();
-        name.split('/').any(|part| part.starts_with('.') || part.starts_with("__"))
-            || SIDECARS.contains(&file.split('.').next().unwrap_or_default())
-    };
     let is_text = |format| matches!(format, InputFormat::Lines | InputFormat::Paragraphs | InputFormat::Files);
     let names: Vec<String> = names.into_iter().filter(|name| !is_sidecar(name)).collect();
     let fits = |name: &&String| {
@@ -52,7 +61,7 @@ pub(super) fn data_files(names: Vec<String>, input: &Input) -> Result<Vec<String
             "there is plain text beside other data ({one}, {other})\n  help: say which to read with a glob, or with `format`"
         );
     }
-    let unreadable = ["xlsx", "xls", "zip", "tar", "bz2", "xz", "7z"];
+    let unreadable = ["xlsx", "xls", "zip", "tar", "bz2", "xz", "7z", "lz4", "br"];
     if let Some(name) = names
         .iter()
         .find(|name| input.format.is_none() && unreadable.iter().any(|ending| name.ends_with(&format!(".{ending}"))))
@@ -70,6 +79,8 @@ pub struct Listing {
     /// Each file's name, and its path on disk or in the repository.
     files: Vec<(String, PathBuf)>,
     repo: Option<Repo>,
+    /// The files of a folder that are not read, sidecars aside.
+    pub passed_over: Vec<String>,
 }
 
 impl Listing {
@@ -96,9 +107,10 @@ pub fn discover(input: &Input, base: &Path, output: Option<&Path>) -> Result<Lis
             nearest(label, known)
         );
     }
+    let mut passed_over = Vec::new();
     let (repo, files) = match input.path.strip_prefix("hf://") {
         Some(address) => hub_files::list(address, input).map(|(repo, files)| (Some(repo), files))?,
-        None => (None, local(input, base, output)?),
+        None => (None, local(input, base, output, &mut passed_over)?),
     };
     ensure!(!files.is_empty(), "no data file matches {}", input.path);
     if let Some((name, _)) = files.iter().find(|(name, _)| input.format.or_else(|| format_of(name)).is_none()) {
@@ -115,18 +127,19 @@ pub fn discover(input: &Input, base: &Path, output: Option<&Path>) -> Result<Lis
             formats.iter().map(spelled).join(", ")
         );
     }
-    Ok(Listing { input: input.clone(), files, repo })
+    Ok(Listing { input: input.clone(), files, repo, passed_over })
+}
+
+fn is_in(output: Option<&Path>, path: &Path) -> bool {
+    let output = output.and_then(|output| output.canonicalize().ok());
+    output.is_some_and(|output| path.canonicalize().is_ok_and(|path| path.starts_with(output)))
 }
 
 fn walk(folder: &Path, pattern: &str, output: Option<&Path>) -> Result<Vec<PathBuf>> {
     let escaped = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(pattern);
     let options = glob::MatchOptions { require_literal_leading_dot: true, ..Default::default() };
-    let output = output.and_then(|output| output.canonicalize().ok());
-    let is_ours = |path: &Path| {
-        output.as_ref().is_some_and(|output| path.canonicalize().is_ok_and(|path| path.starts_with(output)))
-    };
     let paths =
-        glob::glob_with(&escaped.to_string_lossy(), options)?.filter_ok(|path| !path.is_dir() && !is_ours(path));
+        glob::glob_with(&escaped.to_string_lossy(), options)?.filter_ok(|path| !path.is_dir() && !is_in(output, path));
     Ok(paths.collect::<Result<_, _>>()?)
 }
 
@@ -136,15 +149,25 @@ fn relative(path: &Path, to: &Path) -> String {
     tidy(path).strip_prefix(tidy(to)).unwrap_or(path).to_string_lossy().replace('\\', "/")
 }
 
-fn local(input: &Input, base: &Path, output: Option<&Path>) -> Result<Vec<(String, PathBuf)>> {
+fn local(
+    input: &Input,
+    base: &Path,
+    output: Option<&Path>,
+    passed_over: &mut Vec<String>,
+) -> Result<Vec<(String, PathBuf)>> {
     ensure!(
         input.subset.is_none() && input.revision.is_none(),
         "`subset` and `revision` are for hf://datasets/ inputs"
     );
     let path = base.join(&input.path);
+    ensure!(
+        !is_in(output, &path),
+        "{} lies in the output, which the run would replace\n  help: choose another output",
+        input.path
+    );
     if path.is_dir() {
         let inside = |name: String| (format!("{}/{name}", input.path.trim_end_matches('/')), path.join(name));
-        return Ok(folder(&path, input, output)?.into_iter().map(inside).collect());
+        return Ok(folder(&path, input, output, passed_over)?.into_iter().map(inside).collect());
     }
     ensure!(input.split.is_none(), "`split` in an input is for folders and hf://datasets/ inputs");
     match path.metadata() {
@@ -162,7 +185,7 @@ fn local(input: &Input, base: &Path, output: Option<&Path>) -> Result<Vec<(Strin
     }
 }
 
-fn folder(path: &Path, input: &Input, output: Option<&Path>) -> Result<Vec<String>> {
+fn folder(path: &Path, input: &Input, output: Option<&Path>, passed_over: &mut Vec<String>) -> Result<Vec<String>> {
     let json = |name: &str| {
         read_text(&path.join(name))
             .ok()
@@ -176,7 +199,7 @@ fn folder(path: &Path, input: &Input, output: Option<&Path>) -> Result<Vec<Strin
             "there is no split `{split}`\n  help: {}",
             nearest(split, splits.iter().filter_map(|name| name.as_str()))
         );
-        return Ok(folder(&path.join(split), input, output)?
+        return Ok(folder(&path.join(split), input, output, passed_over)?
             .into_iter()
             .map(|name| format!("{split}/{name}"))
             .collect());
@@ -185,6 +208,19 @@ fn folder(path: &Path, input: &Input, output: Option<&Path>) -> Result<Vec<Strin
     if let Some(files) = json("state.json")["_data_files"].as_array() {
         return Ok(files.iter().filter_map(|file| file["filename"].as_str().map(String::from)).collect());
     }
-    let names = data_files(walk(path, "**/*", output)?.iter().map(|file| relative(file, path)).collect(), input)?;
-    if input.split.is_some() { by_split(names, input.split.as_deref()) } else { Ok(names) }
+    let all = walk(path, "**/*", output)?.iter().map(|file| relative(file, path)).collect_vec();
+    let names = data_files(all.clone(), input)?;
+    let read: HashSet<&String> = names.iter().collect();
+    passed_over.extend(all.into_iter().filter(|name| !is_sidecar(name) && !read.contains(name)));
+    if input.split.is_some() {
+        return by_split(names, input.split.as_deref());
+    }
+    let splits = names.iter().filter_map(|name| split_of(name)).unique().collect_vec();
+    ensure!(
+        splits.len() < 2 || !splits.contains(&TRAIN),
+        "{} holds the splits {}\n  help: pick one with `split` in the input, or take every file with a glob such as `**/*.jsonl`",
+        input.path,
+        splits.join(", ")
+    );
+    Ok(names)
 }

@@ -27,7 +27,7 @@ fn matching(names: &[String], pattern: &str) -> Result<Vec<String>> {
 }
 
 /// The split that a file's name or folder says that it belongs to.
-fn split_of(name: &str) -> Option<&str> {
+pub fn split_of(name: &str) -> Option<&str> {
     static NAMED: LazyLock<[Regex; 2]> = LazyLock::new(|| {
         [
             r"(?:^|/)(\w+)-\d{5}-of-\d{5}",

@@ -8,6 +8,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use super::columns::Columns;
 use super::{BATCH_BYTES, Batches, Part, Request, Source, stream};
+use crate::processor::same_name;
 
 fn builder(source: &Source) -> Result<ParquetRecordBatchReaderBuilder<File>> {
     ParquetRecordBatchReaderBuilder::try_new(stream::seekable(source)?).context("it is not Parquet, or it is cut short")
@@ -41,9 +42,8 @@ pub fn open(source: &Source, request: &Request) -> Result<Batches> {
     let (on_disk, in_memory) = (per_row(|group| group.compressed_size()), per_row(|group| group.total_byte_size()));
 
     let names = || builder.schema().fields().iter().map(|field| field.name());
-    let is_wanted = |name: &String| {
-        request.fields.is_empty() || request.fields.iter().any(|field| field.eq_ignore_ascii_case(name))
-    };
+    let is_wanted =
+        |name: &String| request.fields.is_empty() || request.fields.iter().any(|field| same_name(field, name));
     let unread: Arc<[String]> = names().filter(|name| !is_wanted(name)).cloned().collect();
     let wanted = ProjectionMask::roots(
         builder.parquet_schema(),

@@ -15,10 +15,11 @@ const SHINGLE: usize = 5;
 #[repr(C)]
 pub struct Signature([[u16; 16]; BINS / 16]);
 
-pub fn signature<'t>(texts: impl IntoIterator<Item = &'t str>) -> Signature {
+/// Texts are alike only under the same `context`. A shared system prompt would otherwise outweigh what differs.
+pub fn signature<'t>(texts: impl IntoIterator<Item = &'t str>, context: u64) -> Signature {
     let mut least = [u32::MAX; BINS];
     let mut add = |window: u128| {
-        let product = u128::from(window as u64 ^ 0x9E37_79B9_7F4A_7C15)
+        let product = u128::from(window as u64 ^ context ^ 0x9E37_79B9_7F4A_7C15)
             * u128::from((window >> 64) as u64 ^ 0xD6E8_FEB8_6659_FD93);
         let hash = ((product >> 64) as u64 ^ product as u64).wrapping_mul(0xBF58_476D_1CE4_E5B9);
         let bin = &mut least[(((hash >> 32) * BINS as u64) >> 32) as usize];

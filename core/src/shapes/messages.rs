@@ -2,15 +2,15 @@
 
 use std::borrow::Cow;
 
-use super::tools;
+use super::{MEDIA, REASONING, tools};
 use crate::processor::{Message, Reject, Role, Value, as_text, field, json_text};
 
 const ROLE_KEYS: &[&str] = &["role", "from", "speaker"];
 const CONTENT_KEYS: &[&str] = &["content", "value", "text"];
-const REASONING_KEYS: &[&str] = &["reasoning_content", "thinking", "reasoning"];
 const LOSS_KEYS: &[&str] = &["loss", "loss_mask", "weight", "loss_weight", "train"];
 const CALL_KEYS: &[&str] = &["tool_calls", "function_call"];
-const ASKER_KEYS: &[&str] = &["user", "human", "input", "prompt", "question", "query", "instruction"];
+/// Those that an exchange has are joined, in this order.
+const ASKER_KEYS: &[&str] = &["user", "human", "instruction", "prompt", "context", "question", "query", "input"];
 const ANSWERER_KEYS: &[&str] = &["assistant", "bot", "gpt", "output", "response", "answer"];
 const CALL_NAMES: &[&str] = &["function_call", "tool_call"];
 
@@ -42,6 +42,17 @@ pub fn parse<'a>(value: &'a Value<'a>) -> Result<Vec<Message<'a>>, Reject> {
     Ok(messages)
 }
 
+/// Like [`parse`], for a field that can only be a conversation. There, bare texts take turns, the user's first.
+pub(super) fn turns<'a>(value: &'a Value<'a>) -> Result<Vec<Message<'a>>, Reject> {
+    match value {
+        Value::Array(items) if items.iter().all(|item| matches!(item, Value::Str(_))) => {
+            let roles = [Role::User, Role::Assistant].into_iter().cycle();
+            Ok(roles.zip(items.iter().filter_map(as_text)).map(|(role, text)| Message::new(role, text)).collect())
+        }
+        _ => parse(value),
+    }
+}
+
 fn push<'a>(item: &'a Value<'a>, messages: &mut Vec<Message<'a>>) -> Result<(), Reject> {
     if let Some(role) = first_of(item, ROLE_KEYS) {
         let message = message(item, &as_text(role).unwrap_or_default())?;
@@ -54,21 +65,29 @@ fn push<'a>(item: &'a Value<'a>, messages: &mut Vec<Message<'a>>) -> Result<(), 
         }
         return Ok(());
     }
-    let (question, answer) = match item {
-        Value::Array(pair) if pair.len() == 2 => (Some(&pair[0]), Some(&pair[1])),
-        _ => (first_of(item, ASKER_KEYS), first_of(item, ANSWERER_KEYS)),
+    let (questions, answer): (Vec<&Value>, _) = match item {
+        Value::Array(pair) if pair.len() == 2 => (vec![&pair[0]], Some(&pair[1])),
+        _ => (ASKER_KEYS.iter().filter_map(|name| field(item, name)).collect(), first_of(item, ANSWERER_KEYS)),
     };
-    let question = question.ok_or_else(|| {
-        Reject::malformed("bad_message", "has no role")
-            .help("write {\"role\": ..., \"content\": ...}, {\"user\": ..., \"bot\": ...} or [question, answer]")
-    })?;
-    let system = field(item, "system").filter(|system| !matches!(system, Value::Str(text) if text.is_empty()));
-    for (role, content) in [(Role::System, system), (Role::User, Some(question)), (Role::Assistant, answer)] {
-        if let Some(content) = content.filter(|content| !matches!(content, Value::Null)) {
-            let mut message = Message::new(role, "");
-            read_content(content, &mut message)?;
-            messages.push(message);
+    if questions.is_empty() {
+        return Err(Reject::malformed("bad_message", "has no role")
+            .help("write {\"role\": ..., \"content\": ...}, {\"user\": ..., \"bot\": ...} or [question, answer]"));
+    }
+    let system = field(item, "system").filter(|system| !is_empty(system));
+    for (role, parts) in
+        [(Role::System, system.as_slice()), (Role::User, &questions), (Role::Assistant, answer.as_slice())]
+    {
+        let mut whole: Option<Message> = None;
+        for content in parts.iter().filter(|content| !matches!(content, Value::Null)) {
+            let mut part = Message::new(role, "");
+            read_content(content, &mut part)?;
+            match &mut whole {
+                Some(whole) if part.is_blank() || part.content == whole.content => {}
+                Some(whole) if !whole.is_blank() => whole.content.to_mut().extend(["\n", &part.content]),
+                _ => whole = Some(part),
+            }
         }
+        messages.extend(whole);
     }
     Ok(())
 }
@@ -104,14 +123,16 @@ fn message<'a>(item: &'a Value<'a>, role_name: &str) -> Result<Message<'a>, Reje
     for (key, value) in entries.iter().filter(|(_, value)| !matches!(value, Value::Null)) {
         if among(CALL_KEYS, key) {
             tools::push_calls(value, &mut message.tool_calls)?;
+        } else if among(MEDIA, key) && !is_empty(value) {
+            return Err(not_text(format!("has `{key}`")));
         } else if among(LOSS_KEYS, key) {
             let text = as_text(value).unwrap_or_default();
             message.train &= !(text.eq_ignore_ascii_case("false") || text.parse() == Ok(0.0));
-        } else if ![ROLE_KEYS, CONTENT_KEYS, REASONING_KEYS].iter().any(|names| among(names, key)) {
+        } else if ![ROLE_KEYS, CONTENT_KEYS, REASONING].iter().any(|names| among(names, key)) {
             message.extra.push((Cow::Borrowed(key), value.clone()));
         }
     }
-    if let Some(reasoning) = first_of(item, REASONING_KEYS) {
+    if let Some(reasoning) = first_of(item, REASONING) {
         append(&mut message.reasoning, text_of(reasoning)?);
     }
     let names_content = entries.iter().any(|(key, _)| among(CONTENT_KEYS, key));
@@ -119,6 +140,18 @@ fn message<'a>(item: &'a Value<'a>, role_name: &str) -> Result<Message<'a>, Reje
         return Err(Reject::malformed("bad_message", "has no `content`").help("put its text under `content`"));
     }
     Ok(message)
+}
+
+fn not_text(problem: String) -> Reject {
+    Reject::malformed("not_text", problem)
+        .help("only text is trained, and a record is not trained without its images, video or audio")
+}
+
+pub(super) fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.is_empty(),
+        other => matches!(other, Value::Str(text) if text.trim().is_empty()),
+    }
 }
 
 fn text_of<'a>(value: &'a Value<'a>) -> Result<Cow<'a, str>, Reject> {
@@ -162,10 +195,7 @@ fn read_part<'a>(part: &'a Value<'a>, message: &mut Message<'a>) -> Result<(), R
         ("reasoning" | "thinking", Some(body)) => append(&mut message.reasoning, text_of(body)?),
         ("tool_call" | "function_call", body) => tools::push_calls(body.unwrap_or(part), &mut message.tool_calls)?,
         ("text" | "reasoning" | "thinking", None) => {}
-        _ => {
-            return Err(Reject::malformed("not_text", format!("has a part of type {kind:?}"))
-                .help("only text is trained, and a record is not trained without its images, video or audio"));
-        }
+        _ => return Err(not_text(format!("has a part of type {kind:?}"))),
     }
     Ok(())
 }

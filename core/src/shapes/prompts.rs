@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::messages::{parse, transcript};
-use super::{ANSWERS, CHOICES, LETTERS, LISTS, MEDIA, QUESTIONS, SYSTEMS, TOOLS, tools};
+use super::messages::{is_empty, parse, transcript, turns};
+use super::{ANSWERS, CHOICES, LETTERED, LISTS, MEDIA, QUESTIONS, REASONING, SYSTEMS, TOOLS, tools};
 use crate::processor::{Conversation, Message, Record, Reject, Role, Value, as_text};
 
 /// The whole conversation in a record, with its reply.
@@ -11,15 +11,19 @@ pub fn conversation<'a>(record: &'a Record<'a>) -> Result<Conversation<'a>, Reje
     let unrecognised = || record.lacks(&["prompt", "response"]);
     let mut found = find(record)?.ok_or_else(unrecognised)?;
     if found.conversation.messages.last().is_some_and(Message::is_reply) && !found.is_prompt {
+        check_no_other_reply(record, &found.conversation.messages)?;
         return Ok(found.conversation);
     }
     match record.first_of(ANSWERS) {
         Some((name, answer)) => {
-            let mut reply = reply(name, answer, &mut found)?;
-            if let Some(reasoning) = record.get("reasoning_content").and_then(as_text)
-                && let Some(last) = reply.last_mut()
+            let mut reply = match (answer, record.first_of(CHOICES)) {
+                (Value::Int(index), Some((_, Value::Array(choices)))) => vec![lettered_reply(name, *index, choices)?],
+                _ => reply(name, answer, &mut found)?,
+            };
+            if let Some((last, reasoning)) = reply.last_mut().zip(reasoning(record))
+                && !(last.content.contains("</think>") && last.content.contains(reasoning.trim()))
             {
-                last.reasoning = reasoning;
+                last.reasoning = reasoning.into();
             }
             if found.is_prompt {
                 found.conversation.train_from(found.conversation.messages.len());
@@ -30,6 +34,38 @@ pub fn conversation<'a>(record: &'a Record<'a>) -> Result<Conversation<'a>, Reje
         None => {}
     }
     Ok(found.conversation)
+}
+
+/// Beside a finished conversation, `answer` and `solution` are references. A `response` is a reply, and must be one of its own.
+fn check_no_other_reply(record: &Record, messages: &[Message]) -> Result<(), Reject> {
+    let Some((name, Value::Str(text))) = record.first_of(&["output", "response", "completion"]) else { return Ok(()) };
+    let repeats = |reply: &Message| reply.content.contains(text.trim()) || text.contains(reply.content.trim());
+    if messages.iter().filter(|message| message.is_reply()).any(repeats) {
+        return Ok(());
+    }
+    Err(Reject::malformed("unused_field", format!("`{name}` holds another reply than the conversation does")).help(
+        format!(
+            "map `prompt` and `response` under `fields:` to train on it, or leave it out with `{name}: null` there"
+        ),
+    ))
+}
+
+/// Options are shown with letters, so an answer that gives one's place becomes its letter.
+fn lettered_reply(name: &str, index: i64, choices: &[Value]) -> Result<Message<'static>, Reject> {
+    let letter = ('A'..='Z').take(choices.len()).nth(usize::try_from(index).unwrap_or(usize::MAX));
+    letter.map(|letter| Message::new(Role::Assistant, letter.to_string())).ok_or_else(|| {
+        Reject::malformed("wrong_type", format!("`{name}` is {index}, but the {} options count from 0", choices.len()))
+            .help(format!("if they count from 1, write `fields: {{{name}: \"{{{{ ' ABCDEFGHIJ'[{name}] }}}}\"}}`"))
+    })
+}
+
+fn reasoning<'r>(record: &'r Record) -> Option<&'r str> {
+    // Some sets keep a switch under the same name.
+    const SWITCHES: [&str; 8] = ["", "on", "off", "true", "false", "low", "medium", "high"];
+    REASONING.iter().find_map(|name| match record.get(name)? {
+        Value::Str(text) if !SWITCHES.iter().any(|switch| switch.eq_ignore_ascii_case(text)) => Some(&**text),
+        _ => None,
+    })
 }
 
 /// The conversation in a record, leaving out a reply that stands in a field of its own.
@@ -70,7 +106,7 @@ pub(super) fn find<'a>(record: &'a Record<'a>) -> Result<Option<Found<'a>>, Reje
         return is_list.then(|| Ok(found(around(record, parse(&record.0)?, "")?))).transpose();
     }
     if let Some((name, list)) = record.first_of(LISTS) {
-        return Ok(Some(found(around(record, parse(list)?, name)?)));
+        return Ok(Some(found(around(record, turns(list)?, name)?)));
     }
     for name in ["prompt", "instruction", "question", "query", "input", "text"] {
         let (messages, is_transcript) = match record.get(name) {
@@ -105,10 +141,10 @@ fn question_parts<'a>(record: &'a Record<'a>, except: &str) -> Result<Vec<(&'sta
             parts.push((name, text));
         }
     }
-    let lettered = record.get("A").is_some() && record.get("B").is_some();
-    for letter in LETTERS.iter().filter(|letter| lettered && record.get(letter).is_some()) {
-        let text = record.text(letter)?;
-        parts.extend((!text.is_empty()).then(|| (*letter, format!("{letter}. {text}").into())));
+    let lettered = LETTERED.into_iter().find(|names| names[..2].iter().all(|name| record.get(name).is_some()));
+    for (letter, name) in ('A'..).zip(lettered.unwrap_or_default()).filter(|(_, name)| record.get(name).is_some()) {
+        let text = record.text(name)?;
+        parts.extend((!text.is_empty()).then(|| (*name, format!("{letter}. {text}").into())));
     }
     if let Some((name, choices)) = record.first_of(CHOICES) {
         let texts = match choices {
@@ -163,10 +199,6 @@ pub(super) fn around<'a>(
 
 /// Adds the record's system prompt, history and tools.
 fn frame<'a>(record: &'a Record<'a>, mut messages: Vec<Message<'a>>) -> Result<Conversation<'a>, Reject> {
-    let is_empty = |value: &Value| match value {
-        Value::Array(items) => items.is_empty(),
-        other => matches!(other, Value::Str(text) if text.trim().is_empty()),
-    };
     let given = |names: &[&'static str]| {
         names.iter().find_map(|name| Some((*name, record.get(name).filter(|v| !is_empty(v))?)))
     };
@@ -175,7 +207,7 @@ fn frame<'a>(record: &'a Record<'a>, mut messages: Vec<Message<'a>>) -> Result<C
             .help(format!("to train on its text alone, write `fields: {{{name}: null}}`")));
     }
     if let Some((_, history)) = given(&["history"]) {
-        let history = parse(history)?;
+        let history = turns(history)?;
         let start = messages.iter().take_while(|message| message.role == Role::System).count();
         let repeats = messages.len() > start + history.len()
             && history.iter().zip(&messages[start..]).all(|(earlier, message)| earlier.says_the_same(message));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use minijinja::{Environment, ErrorKind, UndefinedBehavior};
 
 use crate::jinja::{self, Dict};
-use crate::processor::{Record, Reject, Value, object};
+use crate::processor::{Record, Reject, Value, object, same_name};
 use crate::shapes;
 
 /// Fields that are lists wherever they are text that starts with a bracket.
@@ -79,7 +79,7 @@ pub fn variables(records: &[Option<&Record>], names: &[String]) -> (minijinja::V
 fn member<'v, 'a>(value: &'v Value<'a>, name: &str) -> Option<&'v Value<'a>> {
     match value {
         Value::Object(entries) => crate::processor::field(value, name)
-            .or(entries.iter().any(|(key, _)| key.eq_ignore_ascii_case(name)).then_some(&Value::Null)),
+            .or(entries.iter().any(|(key, _)| same_name(key, name)).then_some(&Value::Null)),
         Value::Array(items) => items.get(
             name.parse::<isize>()
                 .ok()
@@ -108,7 +108,7 @@ fn unpack_lists(record: &mut Record) {
     let Value::Object(entries) = &mut record.0 else { return };
     for index in 0..entries.len() {
         let (name, Value::Str(text)) = &entries[index] else { continue };
-        let among = |names: &[&str]| names.iter().any(|known| known.eq_ignore_ascii_case(name));
+        let among = |names: &[&str]| names.iter().any(|known| same_name(known, name));
         let has_roles = |list: &Value| matches!(list, Value::Array(items) if !items.is_empty() && items.iter().all(|item| member(item, "role").or(member(item, "from")).is_some_and(|role| matches!(role, Value::Str(_)))));
         let list = match text.trim_start().starts_with('[') {
             true if among(&LISTS) => parse(text),
@@ -144,11 +144,12 @@ impl Mapping {
                     Origin::Path { is_optional: path != *written, path }
                 }
             };
-            let rivals = if matches!(origin, Origin::Nothing) { &[] } else { shapes::rivals(name) };
-            mapping.hidden.extend(rivals.iter().map(|rival| rival.to_string()).chain([name.clone()]));
+            mapping.hidden.push(name.clone());
             mapping.wanted.push((name.clone(), origin));
         }
         mapping.hidden.extend(mapping.sources.clone());
+        let given = fields.iter().filter(|(_, origin)| origin.is_some()).map(|(name, _)| name.as_str());
+        mapping.hidden.extend(shapes::overruled(&given.collect::<Vec<_>>()).map(String::from));
         Ok(mapping)
     }
 
@@ -193,7 +194,7 @@ impl Mapping {
             record
                 .entries()
                 .iter()
-                .filter(|(name, _)| !self.hidden.iter().any(|hidden| hidden.eq_ignore_ascii_case(name)))
+                .filter(|(name, _)| !self.hidden.iter().any(|hidden| same_name(hidden, name)))
                 .cloned(),
         );
         let mut mapped = Record(object(entries));

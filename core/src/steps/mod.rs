@@ -12,7 +12,7 @@ use std::sync::Arc;
 pub use fields::Mapping;
 
 use crate::config::{Recipe, RecipeError, Step};
-use crate::processor::{Record, Reject, Value};
+use crate::processor::{Record, Reject, Value, same_name};
 use crate::shapes;
 
 /// Keys whose values are structure, not prose.
@@ -80,9 +80,8 @@ impl Steps {
 }
 
 fn is_prose(key: &str, among: Option<&[String]>) -> bool {
-    let is_listed =
-        among.is_none_or(|names| names.is_empty() || names.iter().any(|name| name.eq_ignore_ascii_case(key)));
-    is_listed && !STRUCTURE.iter().any(|name| name.eq_ignore_ascii_case(key))
+    let is_listed = among.is_none_or(|names| names.is_empty() || names.iter().any(|name| same_name(name, key)));
+    is_listed && !STRUCTURE.iter().any(|name| same_name(name, key))
 }
 
 fn rewrite(value: &mut Value, among: Option<&[String]>, change: &impl Fn(&str) -> Option<String>) {
@@ -113,6 +112,11 @@ pub fn texts<'r>(record: &'r Record, fields: &[String]) -> Vec<&'r str> {
     let mut texts = Vec::new();
     collect(&record.0, Some(fields), &mut texts);
     texts
+}
+
+/// `known`, if the record has a known shape. If not, no field, which stands for all of them.
+pub fn known_or_all<'k>(record: &Record, known: &'k [String]) -> &'k [String] {
+    if shapes::is_known(record) { known } else { &[] }
 }
 
 /// Builds a changed copy of a text, and no copy if nothing changes. Replacements come in rising order.

@@ -31,7 +31,13 @@ fn plain(collator: &str, before: &str) -> String {
 }
 
 /// `other_stop` is the token that ends replies, where that is not the EOS.
-pub fn loading_lines(table: &Table, manifest: &Manifest, folder: &Path, other_stop: Option<&str>) -> String {
+pub fn loading_lines(
+    table: &Table,
+    manifest: &Manifest,
+    folder: &Path,
+    other_stop: Option<&str>,
+    changes_template: bool,
+) -> String {
     let split = manifest
         .splits
         .keys()
@@ -91,8 +97,10 @@ pub fn loading_lines(table: &Table, manifest: &Manifest, folder: &Path, other_st
         (Target::Trl, Layout::Reward) => trl("Reward", ", max_length=None", ""),
         (Target::Trl, Layout::Preference) => stop + &trl("DPO", ", max_length=None", ""),
         (Target::Trl, Layout::Prompt) => {
-            let rendered = manifest.notes.contains_key(TOOLS_OUTSIDE_MESSAGES) && has("query") && has("prompt");
-            let switch = "data = data.remove_columns(\"prompt\").rename_column(\"query\", \"prompt\")  # only `query` holds the tools\n";
+            let rendered = (changes_template || manifest.notes.contains_key(TOOLS_OUTSIDE_MESSAGES))
+                && has("query")
+                && has("prompt");
+            let switch = "data = data.remove_columns(\"prompt\").rename_column(\"query\", \"prompt\")  # `query` holds the recipe's template and any tools\n";
             format!("{}{}", if rendered { switch } else { "" }, trl("GRPO", "", "reward_funcs=reward, "))
         }
         (Target::Trl, _) if has("completion") && has("label") => stop + &trl("KTO", ", max_length=None", ""),

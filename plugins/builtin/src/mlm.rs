@@ -2,7 +2,7 @@ use recipe_core::prelude::*;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::pt::{TEXT_FIELDS, document};
+use crate::pt::document;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -35,7 +35,7 @@ impl Processor for Mlm {
     }
 
     fn fields(&self) -> Vec<String> {
-        TEXT_FIELDS.iter().map(|name| name.to_string()).collect()
+        shapes::DOCUMENTS.iter().map(|name| name.to_string()).collect()
     }
 
     fn process(&self, record: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {

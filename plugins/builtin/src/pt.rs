@@ -4,8 +4,6 @@ use recipe_core::prelude::*;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub(crate) const TEXT_FIELDS: &[&str] = &["text", "content"];
-
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Options {
@@ -19,7 +17,7 @@ pub struct Pt {
 
 /// A record's text, unless it is blank.
 pub(crate) fn document<'r>(record: &'r Record) -> Result<Cow<'r, str>, Reject> {
-    let text = record.text_of(TEXT_FIELDS)?;
+    let text = record.text_of(shapes::DOCUMENTS)?;
     if text.trim_start().is_empty() { Err(Reject::dropped("empty")) } else { Ok(text) }
 }
 
@@ -43,7 +41,7 @@ impl Processor for Pt {
     }
 
     fn fields(&self) -> Vec<String> {
-        TEXT_FIELDS.iter().map(|name| name.to_string()).collect()
+        shapes::DOCUMENTS.iter().map(|name| name.to_string()).collect()
     }
 
     fn process(&self, record: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {

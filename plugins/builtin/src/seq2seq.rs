@@ -1,8 +1,10 @@
+use std::borrow::Cow;
+
 use recipe_core::prelude::*;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-const SOURCES: &[&str] = &["source", "src", "document", "article"];
+const SOURCES: &[&str] = &["source", "src", "document", "article", "text"];
 const TARGETS: &[&str] = &["target", "tgt", "summary"];
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -10,6 +12,30 @@ const TARGETS: &[&str] = &["target", "tgt", "summary"];
 pub struct Seq2Seq {
     /// Put before each source, such as "summarize: "
     prefix: String,
+}
+
+/// The one text that can be the input. `source` often names where a record came from, so no name outranks another.
+fn source<'r>(record: &'r Record<'r>) -> Result<Cow<'r, str>, Reject> {
+    let named = SOURCES.iter().filter_map(|name| Some((format!("`{name}`"), as_text(record.get(name)?)?)));
+    let mut found: Vec<(String, Cow<str>)> = named.collect();
+    match shapes::prompt(record) {
+        Ok(prompt) => found
+            .extend(prompt.messages.into_iter().map(|part| (format!("its {} prompt", part.role.name()), part.content))),
+        Err(reject) if reject.reason != "missing_field" => return Err(reject),
+        Err(_) => {}
+    }
+    let is_missing = found.is_empty();
+    found.retain(|(_, text)| !text.trim().is_empty());
+    found.dedup_by(|a, b| a.1 == b.1);
+    match &found[..] {
+        _ if is_missing => Err(record.lacks(&["source"])),
+        [(one, _), (other, _), ..] => {
+            Err(Reject::malformed("unused_field", format!("{one} and {other} could each be the input")).help(
+                "build `source` from what belongs in it under `fields:`, and leave the rest out with `null` there",
+            ))
+        }
+        _ => Ok(found.pop().map(|(_, text)| text).unwrap_or_default()),
+    }
 }
 
 impl Processor for Seq2Seq {
@@ -31,13 +57,7 @@ impl Processor for Seq2Seq {
 
     fn process(&self, record: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
         let (source, target) = if record.first_of(TARGETS).is_some() {
-            let source = match shapes::prompt(record) {
-                Ok(mut prompt) if prompt.plain && record.first_of(SOURCES).is_none() => {
-                    prompt.messages.remove(0).content
-                }
-                _ => record.text_of(&[SOURCES, &["text"]].concat())?,
-            };
-            (source, record.text_of(TARGETS)?)
+            (source(record)?, record.text_of(TARGETS)?)
         } else {
             let exchange =
                 shapes::conversation(record).ok().and_then(|found| <[Message; 2]>::try_from(found.messages).ok());

@@ -62,7 +62,10 @@ impl Processor for Sft {
     }
 
     fn process(&self, record: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
-        let mut conversation = shapes::conversation(record)?;
+        let mut conversation = shapes::conversation(record).or_else(|reject| {
+            // Encoding says so if the text has been through the template already.
+            record.text("text").map_or(Ok(()), |text| host.encode(&text, &mut Vec::new())).and(Err(reject))
+        })?;
         crate::set_system(&mut conversation, &self.system, self.fold_system && self.turns == Turns::Conversation);
         let last = conversation.messages.iter().rposition(Message::is_reply).ok_or(Reject::dropped("no_reply"))?;
         if self.train_on == TrainOn::Last {
@@ -71,6 +74,9 @@ impl Processor for Sft {
         if !has_something_to_train(&conversation.messages) {
             let switched_off = !conversation.messages.iter().any(Message::is_trained);
             return Err(Reject::dropped(if switched_off { "no_trained_token" } else { "empty_reply" }));
+        }
+        if conversation.messages.iter().any(|message| message.is_trained() && message.is_blank()) {
+            host.note("empty_reply_among_others");
         }
         if matches!(self.reasoning, Reasoning::Inline | Reasoning::Drop) {
             for message in conversation.messages.iter_mut().filter(|message| !message.reasoning.is_empty()) {
