@@ -88,7 +88,7 @@ impl Renderer {
             entries.push(("tool_calls".into(), Value::from_object(List(calls.collect()))));
         }
         entries.extend(message.extra.iter().map(|(key, value)| (key.as_ref().into(), convert(value))));
-        Value::from_object(Dict { entries, message: Some(index), any_case: false })
+        Value::from_object(Dict { entries, message: Some(index) })
     }
 
     fn stretches(&self, events: &[(usize, Event)], messages: &[Message]) -> (Vec<Stretch>, usize) {

@@ -15,8 +15,6 @@ pub struct Dict {
     pub entries: Vec<(Value, Value)>,
     /// Which message of a conversation this is, if it is one.
     pub message: Option<usize>,
-    /// Look names up in any letter case, as in a record.
-    pub any_case: bool,
 }
 
 thread_local! {
@@ -30,12 +28,7 @@ impl Dict {
     }
 
     pub fn get(&self, name: &str) -> Option<&Value> {
-        let named = |matches: fn(&str, &str) -> bool| {
-            self.entries.iter().rfind(|(key, _)| key.as_str().is_some_and(|key| matches(key, name)))
-        };
-        named(str::eq)
-            .or_else(|| self.any_case.then(|| named(str::eq_ignore_ascii_case)).flatten())
-            .map(|(_, value)| value)
+        self.entries.iter().rfind(|(key, _)| key.as_str() == Some(name)).map(|(_, value)| value)
     }
 }
 

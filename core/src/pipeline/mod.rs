@@ -1,9 +1,11 @@
 //! Runs a recipe. [`run`] is the template method; `worker.rs` has the steps for one record.
 
 mod encode;
+mod evaluation;
 mod finish;
 mod folder;
 mod job;
+mod lane;
 mod model;
 mod ordered;
 mod plan;

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::Job;
 use super::encode::{fatal, record_seed};
-use super::job::mapping;
+use super::lane::mapping;
 use super::ordered::Ordered;
 use super::plan::list;
 use super::worker::Worker;
@@ -86,7 +86,7 @@ pub(super) fn each_record(
 
 /// Visits the prose of every input, on all threads: that in the fields of known shapes or, in other records, all of it.
 pub fn each_text(recipe: &Recipe, visit: &(dyn Fn(&str) + Sync)) -> Result<()> {
-    let known = [crate::shapes::fields(), vec!["content".into()]].concat();
+    let known = crate::shapes::text_fields();
     let record = |_, record: &Record| texts(record, known_or_all(record, &known)).into_iter().for_each(visit);
     for (index, input) in recipe.input.iter().enumerate() {
         let key = format!("input[{index}]");

@@ -3,7 +3,7 @@
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::Job;
-use super::job::Lane;
+use super::lane::Lane;
 use super::session::{CONTROL_TOKEN_AS_TEXT, Session};
 use crate::chat::TEMPLATE_UNUSABLE;
 use crate::config::Target;

@@ -47,6 +47,11 @@ pub fn fields() -> Vec<String> {
     groups.into_iter().chain(LETTERED).flatten().map(|name| name.to_string()).collect()
 }
 
+/// The [`fields`] of chats, and those of documents.
+pub fn text_fields() -> Vec<String> {
+    fields().into_iter().chain(DOCUMENTS.iter().map(|name| name.to_string())).collect()
+}
+
 /// Whether a record has the fields of a document, a conversation, a pair or an exchange.
 pub fn is_known(record: &Record) -> bool {
     let has = |names| record.first_of(names).is_some();
