@@ -34,7 +34,8 @@ def prepared(result, kind=LlamaForCausalLM, tokenizer=SMALL, model=None, **setti
 
 def reward(completions, answer, **_):
     assert len(answer) == len(completions) and all(each.isdigit() for each in answer)
-    return [float(len(each[0]["content"]) % 7) for each in completions]
+    texts = [each if isinstance(each, str) else each[0]["content"] for each in completions]
+    return [float(len(text) % 7) for text in texts]
 
 
 def step(trainer):
@@ -59,6 +60,14 @@ def step(trainer):
 )
 def test_a_language_model_takes_a_step(work, data, processor, keys):
     step(prepared(work.run(data, processor, SMALL, **keys)))
+
+
+def test_grpo_sees_the_recipes_own_template(work):
+    template = "Be brief.{% for m in messages %}<|im_start|>{{ m.role }}: {{ m.content }}<|im_end|>{% endfor %}"
+    template += "{% if add_generation_prompt %}<|im_start|>assistant: {% endif %}"
+    trainer = prepared(work.run("questions.jsonl", "ppo", {"path": SMALL, "chat_template": template}))
+    assert all(row["prompt"].startswith("Be brief.<|im_start|>user: ") for row in trainer.train_dataset)
+    step(trainer)
 
 
 def test_a_reward_model_takes_a_step(work):
