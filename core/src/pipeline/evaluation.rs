@@ -13,7 +13,7 @@ use crate::steps::texts;
 fn joined_texts(record: &Record, mapped: &[String]) -> Vec<String> {
     let prompt = crate::shapes::prompt(record).ok().filter(|_| mapped.is_empty());
     let questions = prompt.into_iter().flat_map(|prompt| prompt.messages).filter(|message| message.role == Role::User);
-    let sentences = ["words", "tokens"].into_iter().filter_map(|name| match record.get(name)? {
+    let sentences = crate::shapes::WORDS.iter().filter_map(|name| match record.get(name)? {
         Value::Array(words) => Some(words.iter().filter_map(as_text).join(" ")),
         _ => None,
     });

@@ -107,10 +107,10 @@ pub fn discover(input: &Input, base: &Path, output: Option<&Path>) -> Result<Lis
             nearest(label, known)
         );
     }
-    let mut passed_over = Vec::new();
+    let (output, mut passed_over) = (output.and_then(|output| output.canonicalize().ok()), Vec::new());
     let (repo, files) = match input.path.strip_prefix("hf://") {
         Some(address) => hub_files::list(address, input).map(|(repo, files)| (Some(repo), files))?,
-        None => (None, local(input, base, output, &mut passed_over)?),
+        None => (None, local(input, base, output.as_deref(), &mut passed_over)?),
     };
     ensure!(!files.is_empty(), "no data file matches {}", input.path);
     if let Some((name, _)) = files.iter().find(|(name, _)| input.format.or_else(|| format_of(name)).is_none()) {
@@ -130,8 +130,8 @@ pub fn discover(input: &Input, base: &Path, output: Option<&Path>) -> Result<Lis
     Ok(Listing { input: input.clone(), files, repo, passed_over })
 }
 
+/// `output` is canonical.
 fn is_in(output: Option<&Path>, path: &Path) -> bool {
-    let output = output.and_then(|output| output.canonicalize().ok());
     output.is_some_and(|output| path.canonicalize().is_ok_and(|path| path.starts_with(output)))
 }
 

@@ -33,6 +33,8 @@ const ANSWERS: &[&str] = &["output", "response", "completion", "solution", "answ
 const REASONING: &[&str] = &["reasoning_content", "thinking", "reasoning"];
 /// Fields that hold a document.
 pub const DOCUMENTS: &[&str] = &["text", "content"];
+/// Fields that hold a sentence as a list of words.
+pub const WORDS: &[&str] = &["words", "tokens"];
 const SYSTEMS: &[&str] = &["system", "system_prompt", "meta_instruction"];
 pub const TOOLS: &[&str] = &["tools", "functions"];
 const CHOSEN: &[&str] = &["chosen", "chosen_messages", "chosen_response"];

@@ -1,8 +1,8 @@
 use recipe_core::prelude::*;
+use recipe_core::shapes::WORDS;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-const WORDS: &[&str] = &["words", "tokens"];
 const TAGS: &[&str] = &["tags", "ner_tags", "labels", "pos_tags"];
 
 #[derive(Default, Deserialize, JsonSchema)]
