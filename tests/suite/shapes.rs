@@ -56,6 +56,8 @@ fn no_part_of_a_prompt_is_passed_over() {
         (json!({"question": "q", "choices": ["3", "4"], "answer": 2}), "rejected: wrong_type"),
         (json!({"conversation": [{"instruction": "i", "input": "x", "output": "r"}]}), "user i x. assistant ⟦r.⟧"),
         (json!({"conversation": [{"instruction": "i", "input": "", "output": "r"}]}), "user i. assistant ⟦r.⟧"),
+        (json!({"conversation": [{"passage": "p", "question": "q", "answer": "r"}]}), "user p q. assistant ⟦r.⟧"),
+        (json!([{"role": "user", "content": "a", "Image URL": "x.png"}]), "rejected: not_text"),
         (json!({"question": "q", "reasoning": "on", "answer": "r"}), "user q. assistant ⟦r.⟧"),
         (
             json!({"response": "c", "messages": chat(&["user: a", "assistant: b"])["messages"]}),

@@ -2,15 +2,15 @@
 
 use std::borrow::Cow;
 
-use super::{MEDIA, REASONING, tools};
-use crate::processor::{Message, Reject, Role, Value, as_text, field, json_text};
+use super::{MEDIA, QUESTIONS, REASONING, tools};
+use crate::processor::{Message, Reject, Role, Value, as_text, field, json_text, same_name};
 
 const ROLE_KEYS: &[&str] = &["role", "from", "speaker"];
 const CONTENT_KEYS: &[&str] = &["content", "value", "text"];
 const LOSS_KEYS: &[&str] = &["loss", "loss_mask", "weight", "loss_weight", "train"];
 const CALL_KEYS: &[&str] = &["tool_calls", "function_call"];
-/// Those that an exchange has are joined, in this order.
-const ASKER_KEYS: &[&str] = &["user", "human", "instruction", "prompt", "context", "question", "query", "input"];
+/// An exchange's question joins these and the [`QUESTIONS`], in order.
+const ASKER_KEYS: &[&str] = &["user", "human"];
 const ANSWERER_KEYS: &[&str] = &["assistant", "bot", "gpt", "output", "response", "answer"];
 const CALL_NAMES: &[&str] = &["function_call", "tool_call"];
 
@@ -67,7 +67,10 @@ fn push<'a>(item: &'a Value<'a>, messages: &mut Vec<Message<'a>>) -> Result<(), 
     }
     let (questions, answer): (Vec<&Value>, _) = match item {
         Value::Array(pair) if pair.len() == 2 => (vec![&pair[0]], Some(&pair[1])),
-        _ => (ASKER_KEYS.iter().filter_map(|name| field(item, name)).collect(), first_of(item, ANSWERER_KEYS)),
+        _ => (
+            ASKER_KEYS.iter().chain(QUESTIONS).filter_map(|name| field(item, name)).collect(),
+            first_of(item, ANSWERER_KEYS),
+        ),
     };
     if questions.is_empty() {
         return Err(Reject::malformed("bad_message", "has no role")
@@ -119,7 +122,7 @@ fn message<'a>(item: &'a Value<'a>, role_name: &str) -> Result<Message<'a>, Reje
     if entries.len() == 2 && content.is_some() {
         return Ok(message);
     }
-    let among = |names: &[&str], key: &str| names.iter().any(|name| name.eq_ignore_ascii_case(key));
+    let among = |names: &[&str], key: &str| names.iter().any(|name| same_name(name, key));
     for (key, value) in entries.iter().filter(|(_, value)| !matches!(value, Value::Null)) {
         if among(CALL_KEYS, key) {
             tools::push_calls(value, &mut message.tool_calls)?;
