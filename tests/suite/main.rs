@@ -8,6 +8,7 @@ mod masks;
 mod packing;
 mod plugins;
 mod reading;
+mod released;
 mod resuming;
 mod running;
 mod selecting;

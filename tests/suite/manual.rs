@@ -20,7 +20,7 @@ fn copy(from: &Path, dir: &Dir, name: &str) {
     }
 }
 
-fn checkout() -> Dir {
+pub fn checkout() -> Dir {
     let dir = Dir::new();
     copy(&root().join("recipes"), &dir, "recipes");
     dir

@@ -31,6 +31,10 @@ pub fn built(name: &str) -> PathBuf {
 }
 
 fn compile(dir: &Dir, name: &str, source: &str) {
+    compile_against(&root().join("core/include"), dir, name, source);
+}
+
+pub fn compile_against(headers: &Path, dir: &Dir, name: &str, source: &str) {
     dir.write("plugin.c", source);
     let flags = [
         "-shared",
@@ -43,7 +47,7 @@ fn compile(dir: &Dir, name: &str, source: &str) {
         &format!("{DLL_PREFIX}{name}{DLL_SUFFIX}"),
         "-I",
     ];
-    Done::of(Command::new("cc").args(flags).arg(root().join("core/include")).current_dir(dir.path(""))).ok();
+    Done::of(Command::new("cc").args(flags).arg(headers).current_dir(dir.path(""))).ok();
 }
 
 fn c_example() -> String {

@@ -143,18 +143,9 @@ impl Dir {
     #[track_caller]
     pub fn marked(&self, keys: &str) -> Vec<String> {
         let tried = self.recipe(&format!("on_error: skip\n{keys}")).call("preview r.yaml --json --limit 1000").json();
-        let mark = |piece: &Value| {
-            if piece["trained"] == true {
-                format!("⟦{}⟧", text(&piece["text"]))
-            } else {
-                text(&piece["text"]).to_owned()
-            }
-        };
-        let row =
-            |row: &Value| list(&row["columns"][0]["pieces"]).iter().map(mark).collect::<String>().replace("⟧⟦", "");
         let record = |record: &Value| match list(&record["rows"]) {
             [] => vec![format!("{}: {}", text(&record["verdict"]), text(&record["reason"]))],
-            rows => rows.iter().map(row).collect(),
+            rows => rows.iter().map(marked_row).collect(),
         };
         list(&tried).iter().flat_map(record).collect()
     }
@@ -173,6 +164,16 @@ impl Dir {
         };
         fs::read_dir(self.path(folder)).unwrap().flat_map(inside).collect()
     }
+}
+
+/// The first column of a row that `preview` or `inspect` shows, with its trained spans in ⟦ ⟧.
+pub fn marked_row(row: &Value) -> String {
+    let mut marked = String::new();
+    for piece in list(&row["columns"][0]["pieces"]) {
+        let shown = text(&piece["text"]);
+        marked += &if piece["trained"] == true { format!("⟦{shown}⟧") } else { shown.to_owned() };
+    }
+    marked.replace("⟧⟦", "")
 }
 
 pub fn text(value: &Value) -> &str {

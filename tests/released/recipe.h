@@ -1,0 +1,139 @@
+/* The C interface between `recipe` and a plugin. See docs/plugins.md.
+ *
+ * Text is UTF-8 and has no terminating zero. Every pointer is lent, never given: what the host passes in holds
+ * until the plugin's function returns, what a host function hands back holds until the next host call, and the
+ * host copies whatever the plugin passes to it. */
+#ifndef RECIPE_H
+#define RECIPE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define RECIPE_ABI_VERSION 1u
+/* Set on a token id to train on it. */
+#define RECIPE_TRAINED 0x80000000u
+/* Stands for a token that the vocabulary lacks. */
+#define RECIPE_NO_TOKEN 0xFFFFFFFFu
+
+typedef struct { const char *ptr; size_t len; } recipe_str;
+typedef struct { const uint32_t *ptr; size_t len; } recipe_ids;
+typedef struct { const size_t *ptr; size_t len; } recipe_offsets;
+typedef struct { const struct recipe_value *ptr; size_t len; } recipe_values;
+typedef struct { const struct recipe_message *ptr; size_t len; } recipe_messages;
+
+#define RECIPE_STR(literal) {literal, sizeof(literal) - 1}
+
+enum {
+    RECIPE_VALUE_NULL, RECIPE_VALUE_BOOL, RECIPE_VALUE_INT, RECIPE_VALUE_BIG_INT, RECIPE_VALUE_FLOAT,
+    RECIPE_VALUE_TEXT, RECIPE_VALUE_LIST, RECIPE_VALUE_OBJECT
+};
+
+/* A JSON value. */
+typedef struct recipe_value {
+    uint32_t kind;
+    recipe_str key;      /* its name, in an OBJECT */
+    recipe_str text;     /* TEXT, and the digits of a BIG_INT */
+    recipe_values items; /* LIST and OBJECT */
+    int64_t integer;     /* INT and BOOL */
+    double number;       /* FLOAT */
+} recipe_value;
+
+enum { RECIPE_ROLE_SYSTEM, RECIPE_ROLE_USER, RECIPE_ROLE_ASSISTANT, RECIPE_ROLE_TOOL, RECIPE_ROLE_DEVELOPER };
+
+typedef struct recipe_message {
+    uint32_t role;
+    uint32_t train;
+    recipe_str content;
+    recipe_str reasoning;
+    recipe_values tool_calls;
+    recipe_values extra; /* further keys, such as tool_call_id */
+} recipe_message;
+
+enum {
+    RECIPE_CHAT_GENERATION_PROMPT = 1, /* end where the model is to answer */
+    RECIPE_CHAT_TOKENS = 2,            /* encode as well as render */
+    RECIPE_CHAT_PLAIN = 4              /* bare strings, which may be joined where there is no template */
+};
+
+typedef struct {
+    recipe_str text;
+    recipe_offsets trained; /* the start and the end of each trained span of `text` */
+    recipe_ids tokens;
+    uint32_t lost_reasoning;
+} recipe_chat;
+
+enum { RECIPE_DROPPED, RECIPE_REJECTED, RECIPE_FAILED };
+
+typedef struct {
+    uint32_t verdict;
+    recipe_str reason; /* a short name to count it under */
+    recipe_str message;
+    recipe_str help;
+} recipe_reject;
+
+enum {
+    RECIPE_KIND_DOCUMENT, RECIPE_KIND_SAMPLE, RECIPE_KIND_TOKENS, RECIPE_KIND_FRAMED, RECIPE_KIND_PASSAGE,
+    RECIPE_KIND_TARGET, RECIPE_KIND_LABELS, RECIPE_KIND_TEXT, RECIPE_KIND_MESSAGES, RECIPE_KIND_JSON,
+    RECIPE_KIND_INT, RECIPE_KIND_FLOAT, RECIPE_KIND_BOOL
+};
+enum { RECIPE_COLUMN_OPTIONAL = 1, RECIPE_COLUMN_HIDDEN = 2 };
+
+/* One column of some rows. Kinds up to LABELS fill `words`. The rest fill `bytes`: text, an int64_t, a double or
+ * one byte. `ends` says where each row's cell ends; an empty cell is null. */
+typedef struct {
+    recipe_ids words;
+    recipe_str bytes;
+    recipe_offsets ends;
+} recipe_cells;
+
+typedef struct recipe_host {
+    size_t size; /* of this table, which only ever grows at its end */
+    void *context;
+
+    uint32_t vocabulary_size, bos, eos, pad, mask;
+    recipe_ids prefix, suffix; /* what the tokenizer puts around a text */
+    recipe_ids control;        /* every control token, in rising order */
+
+    uint32_t (*token_id)(void *context, recipe_str token);
+    recipe_str (*token_text)(void *context, uint32_t id); /* a null pointer if there is none */
+    /* Gives up on the record, or on the options. */
+    void (*reject)(void *context, const recipe_reject *why);
+
+    /* For `create`. */
+    void (*declare_column)(void *context, recipe_str name, uint32_t kind, uint32_t flags);
+    void (*declare_field)(void *context, recipe_str name);
+
+    /* For `process`. The first two return NULL, or why they could not: pass that to `reject`. */
+    const recipe_reject *(*encode)(void *context, recipe_str text, recipe_ids *out);
+    const recipe_reject *(*chat)(void *context, recipe_messages messages, recipe_values tools, uint32_t flags,
+                                 recipe_chat *out);
+    uint64_t (*seed)(void *context);
+    void (*note)(void *context, recipe_str event);
+    void (*emit)(void *context, const recipe_cells *columns, size_t count);
+} recipe_host;
+
+typedef struct recipe_processor {
+    size_t size; /* sizeof(recipe_processor) */
+    recipe_str name;
+    recipe_str about;
+    recipe_str options_schema; /* JSON Schema, or empty */
+    uint32_t tokenizes;
+    /* Declares the columns and returns the instance, which may be NULL. To refuse, call `reject`. */
+    void *(*create)(const struct recipe_processor *self, const recipe_value *options, const recipe_host *host);
+    /* Runs on many threads at once. */
+    void (*process)(const void *instance, const recipe_value *record, const recipe_host *host);
+    void (*destroy)(void *instance); /* may be NULL */
+} recipe_processor;
+
+/* The plugin exports these two. The second returns NULL past its last processor. */
+uint32_t recipe_abi_version(void);
+const recipe_processor *recipe_processor_at(size_t index);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
