@@ -108,11 +108,13 @@ pub struct Changes {
 
 /// A path that means the same from the recipe's folder.
 pub fn from_here(path: &str) -> Result<String> {
-    Ok(if path.starts_with("hf://") {
-        path.into()
-    } else {
-        absolute(path).map_err(usage)?.to_string_lossy().into_owned()
-    })
+    if path.starts_with("hf://") {
+        return Ok(path.into());
+    }
+    let whole = absolute(path).map_err(usage)?;
+    let unnamable =
+        || usage(format!("a recipe cannot name {}, which is not UTF-8\n  help: rename that folder", whole.display()));
+    Ok(whole.to_str().ok_or_else(unnamable)?.to_owned())
 }
 
 /// As [`from_here`], but a name that is nothing on disk stays as it is: a hub id, or a template's name or text.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use recipe_core::manifest::Counts;
-use recipe_core::pipeline::{Job, Tried, on_threads};
+use recipe_core::pipeline::{Job, TriedRecord, on_threads};
 use serde_json::json;
 
 use crate::args::{Changes, CheckArgs, PreviewArgs, recipe_files};
@@ -15,20 +15,26 @@ const RECORDS_CHECKED: u64 = 1_000;
 const RECORDS_PREVIEWED: u64 = 3;
 const TOKENS_PREVIEWED: usize = 4_000;
 
-fn try_recipe(file: &Path, changes: &Changes, records: u64, tokens_shown: usize) -> Result<(Vec<String>, Vec<Tried>)> {
+fn try_recipe(
+    file: &Path,
+    changes: &Changes,
+    records: u64,
+    tokens_shown: usize,
+) -> Result<(Vec<String>, Vec<TriedRecord>)> {
     let recipe = changes.load(file)?;
     on_threads(0, || {
         let job = Job::new(&recipe)?;
+        job.check_inputs()?;
         Ok((job.output_columns(), job.try_records(changes.limit.unwrap_or(records), tokens_shown)?))
     })
 }
 
-fn first_error(tried: &mut [Tried]) -> Result<()> {
+fn first_error(tried: &mut [TriedRecord]) -> Result<()> {
     tried.iter_mut().find_map(|record| record.error.take()).map_or(Ok(()), Err)
 }
 
 /// The fields that some record has and nothing reads, so that a user can tell if one belongs in the prompt.
-pub fn unread_fields(tried: &[Tried]) -> Option<String> {
+pub fn unread_fields(tried: &[TriedRecord]) -> Option<String> {
     let names: BTreeSet<&str> = tried.iter().flat_map(|record| &record.unread).map(String::as_str).collect();
     let shown: Vec<String> = names.into_iter().take(20).map(|name| name.escape_debug().to_string()).collect();
     (!shown.is_empty()).then(|| shown.join(", "))
@@ -39,10 +45,9 @@ pub fn check(args: &CheckArgs) -> Result<()> {
         let (columns, mut tried) = try_recipe(&file, &args.changes, RECORDS_CHECKED, 0)?;
         first_error(&mut tried)?;
         let mut lost = Counts::new();
-        tried
-            .iter()
-            .filter(|record| record.rows.is_empty())
-            .for_each(|record| *lost.entry(format!("{}: {}", record.verdict, record.reason)).or_default() += 1);
+        for record in tried.iter().filter(|record| record.rows.is_empty()) {
+            *lost.entry(format!("{}: {}", record.verdict, record.reason)).or_default() += 1;
+        }
         let kept = tried.len() as u64 - lost.values().sum::<u64>();
         let reasons: String = lost.iter().map(|(reason, count)| format!(", {count} {reason}")).collect();
         if kept == 0 {
@@ -52,10 +57,11 @@ pub fn check(args: &CheckArgs) -> Result<()> {
                 counted(tried.len() as u64, "record")
             );
         }
-        let sequences = tried.iter().flat_map(|record| &record.rows).flat_map(|row| &row.columns);
-        let (tokens, trained) = sequences.fold((0, 0), |(tokens, trained), column| {
-            (tokens + column.tokens as u64, trained + column.trained_tokens as u64)
-        });
+        let (mut tokens, mut trained) = (0, 0);
+        for column in tried.iter().flat_map(|record| &record.rows).flat_map(|row| &row.columns) {
+            tokens += column.tokens as u64;
+            trained += column.trained_tokens as u64;
+        }
         if args.json {
             let records = json!({"read": tried.len(), "kept": kept, "lost": lost});
             terminal::json(
@@ -66,7 +72,9 @@ pub fn check(args: &CheckArgs) -> Result<()> {
         terminal::heading(format!("{} is ok", file.display()))?;
         line(format!("  tried    the first {}: {kept} kept{reasons}", counted(tried.len() as u64, "record")))?;
         line(format!("  tokens   {tokens}, {} trained\n  columns  {}", percent(trained, tokens), columns.join(", ")))?;
-        unread_fields(&tried).map(|names| line(format!("  not read {names}"))).transpose()?;
+        if let Some(names) = unread_fields(&tried) {
+            line(format!("  not read {names}"))?;
+        }
     }
     Ok(())
 }
@@ -87,7 +95,9 @@ pub fn preview(args: &PreviewArgs) -> Result<()> {
         let place = format!("\n{}:{}", record.file, record.line);
         if record.rows.is_empty() {
             terminal::heading(format!("{place} is {}: {}", record.verdict, record.reason))?;
-            (!record.message.is_empty()).then(|| line(&record.message)).transpose()?;
+            if !record.message.is_empty() {
+                line(&record.message)?;
+            }
         }
         for (index, row) in record.rows.iter().enumerate() {
             terminal::heading(if record.rows.len() > 1 {

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use recipe_core::config::TokenizerKeys;
 use recipe_core::manifest::Manifest;
-use recipe_core::pipeline::Model;
+use recipe_core::pipeline::ChatTokenizer;
 use recipe_core::show::{self, grouped};
 use serde_json::json;
 
@@ -14,7 +14,7 @@ const TOKENS_SHOWN: usize = 1_000;
 
 /// The manifest has the tokenizer's path as the recipe wrote it. The recipe lay in some folder above the output,
 /// or in the current one, and the hash tells when the right tokenizer is found.
-fn find_model(args: &InspectArgs, manifest: &Manifest) -> Result<Option<Model>> {
+fn find_model(args: &InspectArgs, manifest: &Manifest) -> Result<Option<ChatTokenizer>> {
     if let Some(path) = &args.tokenizer {
         return crate::tokenizer::load(path, None, false).map(Some);
     }
@@ -32,7 +32,7 @@ fn find_model(args: &InspectArgs, manifest: &Manifest) -> Result<Option<Model>> 
     bases.truncate(if Path::new(&keys.path).is_absolute() { 1 } else { usize::MAX });
     // It may be a hub id.
     bases.extend((bases.is_empty() && keys.path.matches('/').count() == 1).then_some(output));
-    let mut models = bases.iter().filter_map(|base| Model::load(&keys, base, false).ok());
+    let mut models = bases.iter().filter_map(|base| ChatTokenizer::load(&keys, base, false).ok());
     Ok(models.find(|model| Some(&model.tokenizer_hash) == manifest.identity.fingerprints.tokenizer.as_ref()))
 }
 

@@ -8,7 +8,7 @@ use recipe_core::scaffold;
 use serde_json::json;
 
 use crate::args::{NewArgs, NewPlugin, from_here, if_on_disk, usage};
-use crate::guess::recognise;
+use crate::guess::{Guess, Guesser, InputKeys};
 use crate::terminal::line;
 
 const SAMPLE: &str = include_str!("../starter/belle.jsonl");
@@ -51,6 +51,24 @@ fn scalar(text: &str) -> String {
     }
 }
 
+/// What follows `input:`.
+fn input_lines(path: &str, keys: &InputKeys) -> String {
+    if keys.records.is_none() && keys.fields.is_empty() {
+        return format!(" {path}");
+    }
+    let mut lines = format!("\n  path: {path}");
+    if let Some(records) = &keys.records {
+        lines += &format!("\n  records: {}", scalar(records));
+    }
+    if !keys.fields.is_empty() {
+        lines += "\n  fields:  # a guess: check it with `recipe preview`";
+    }
+    for (wanted, from) in &keys.fields {
+        lines += &format!("\n    {wanted}: {}", scalar(from));
+    }
+    lines
+}
+
 pub fn new(args: &NewArgs) -> Result<()> {
     if let Some(NewPlugin::Plugin { name }) = &args.plugin {
         return plugin(name);
@@ -67,21 +85,14 @@ pub fn new(args: &NewArgs) -> Result<()> {
             let scratch = tempfile::tempdir()?;
             write_all(&bundled_tokenizer(scratch.path()))?;
             let tokenizer = args.tokenizer.as_deref().map_or(json!(scratch.path().join("tokenizer")), Into::into);
-            let (processor, fields) = recognise(data, &tokenizer, scratch.path())?;
+            let Guess { input, settings } = Guesser { data, tokenizer: &tokenizer, scratch: scratch.path() }.guess()?;
             let path = scalar(&if is_here { data.clone() } else { from_here(data)? });
-            let lines: String =
-                fields.iter().map(|(wanted, from)| format!("\n    {wanted}: {}", scalar(from))).collect();
-            let input = if fields.is_empty() {
-                format!(" {path}")
-            } else {
-                format!("\n  path: {path}\n  fields:  # a guess: check it with `recipe preview`{lines}")
-            };
             let name = data
                 .trim_end_matches('/')
                 .rsplit(['/', '\\'])
                 .next()
                 .and_then(|name| name.split(['.', '*', '@']).next());
-            (input, processor, name.filter(|name| !name.is_empty()).unwrap_or("data"))
+            (input_lines(&path, &input), settings, name.filter(|name| !name.is_empty()).unwrap_or("data"))
         }
         None => {
             files.push((folder.join("sample.jsonl"), SAMPLE.into()));

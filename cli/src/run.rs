@@ -76,10 +76,9 @@ fn report(outcome: Outcome, took: Duration, as_json: bool) -> Result<()> {
         Outcome::Whole { folder, manifest, was_up_to_date, loading_lines, tasks_skipped } if as_json => {
             let status = if was_up_to_date { "up_to_date" } else { "written" };
             let mut result = json!({"status": status, "output": folder.to_string_lossy(), "load": loading_lines, "tasks_skipped": tasks_skipped});
-            result
-                .as_object_mut()
-                .into_iter()
-                .for_each(|result| result.extend(json!(manifest).as_object().cloned().unwrap_or_default()));
+            for (key, value) in json!(manifest).as_object().into_iter().flatten() {
+                result[key] = value.clone();
+            }
             terminal::json(&result)
         }
         Outcome::Whole { folder, manifest, was_up_to_date, loading_lines, tasks_skipped } => {
@@ -98,6 +97,22 @@ fn report(outcome: Outcome, took: Duration, as_json: bool) -> Result<()> {
     }
 }
 
+/// The commonest paths, each with the number of records that have it.
+fn unread_paths(unread: &Counts) -> String {
+    const SHOWN: usize = 20;
+    let mut paths: Vec<(&String, &u64)> = unread.iter().collect();
+    paths.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+    let mut shown: Vec<String> = paths
+        .iter()
+        .take(SHOWN)
+        .map(|(path, count)| format!("{} ({})", path.escape_debug(), grouped(**count)))
+        .collect();
+    if paths.len() > SHOWN {
+        shown.push(format!("and {} more in the manifest", paths.len() - SHOWN));
+    }
+    shown.join(", ")
+}
+
 pub fn summary(manifest: &Manifest, folder: &Path) -> Result<()> {
     let entry = |label: &str, text: String| line(format!("  {label:9}{text}"));
     let listed = |counts: &Counts| {
@@ -109,7 +124,12 @@ pub fn summary(manifest: &Manifest, folder: &Path) -> Result<()> {
     for (label, reasons) in
         [("dropped", &records.reasons.dropped), ("rejected", &records.reasons.rejected), ("noted", &manifest.notes)]
     {
-        (!reasons.is_empty()).then(|| entry(label, listed(reasons))).transpose()?;
+        if !reasons.is_empty() {
+            entry(label, listed(reasons))?;
+        }
+    }
+    if !manifest.unread.is_empty() {
+        entry("not read", unread_paths(&manifest.unread))?;
     }
     let splits: Vec<String> =
         manifest.splits.iter().map(|(name, split)| format!("{} {name}", grouped(split.totals.rows))).collect();
@@ -143,6 +163,8 @@ pub fn summary(manifest: &Manifest, folder: &Path) -> Result<()> {
             ),
         )?;
     }
-    manifest.notices.iter().try_for_each(|notice| entry("note", notice.clone()))?;
+    for notice in &manifest.notices {
+        entry("note", notice.clone())?;
+    }
     entry("report", folder.join(recipe_core::manifest::REPORT).display().to_string())
 }

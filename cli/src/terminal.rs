@@ -1,4 +1,4 @@
-//! All printing. Text from data passes through `harmless`, so it cannot steer the terminal.
+//! All printing. Text from data passes through `printable`, so it cannot steer the terminal.
 
 use std::fmt::Write as _;
 use std::io::{IsTerminal, Write};
@@ -6,7 +6,7 @@ use std::io::{IsTerminal, Write};
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
-use recipe_core::show::{RowView, grouped, harmless};
+use recipe_core::show::{RowView, grouped, printable};
 
 const TRAINED: Style = AnsiColor::Green.on_default();
 const CONTROL: Style = AnsiColor::Magenta.on_default();
@@ -15,14 +15,14 @@ const HEADING: Style = Style::new().bold();
 const FAINT: Style = Style::new().dimmed();
 
 pub fn line(text: impl AsRef<str>) -> Result<()> {
-    Ok(writeln!(std::io::stdout(), "{}", harmless(text.as_ref()))?)
+    Ok(writeln!(std::io::stdout(), "{}", printable(text.as_ref()))?)
 }
 
 pub fn heading(text: impl AsRef<str>) -> Result<()> {
-    Ok(writeln!(anstream::stdout(), "{HEADING}{}{HEADING:#}", harmless(text.as_ref()))?)
+    Ok(writeln!(anstream::stdout(), "{HEADING}{}{HEADING:#}", printable(text.as_ref()))?)
 }
 
-/// Exactly `text` for a pipe or a file, and its harmless form for a terminal.
+/// Exactly `text` for a pipe or a file, and its printable form for a terminal.
 pub fn raw(text: &str) -> Result<()> {
     if std::io::stdout().is_terminal() { line(text) } else { Ok(std::io::stdout().write_all(text.as_bytes())?) }
 }
@@ -40,7 +40,7 @@ pub fn json(value: &serde_json::Value) -> Result<()> {
 pub fn error(error: &anyhow::Error) {
     let red = AnsiColor::Red.on_default().bold();
     // There is nowhere left to report a failure to print.
-    let _ = writeln!(anstream::stderr(), "{red}error{red:#}: {}", harmless(&format!("{error:#}")));
+    let _ = writeln!(anstream::stderr(), "{red}error{red:#}: {}", printable(&format!("{error:#}")));
 }
 
 /// `3 rows`, `1 row`.
@@ -73,15 +73,15 @@ pub fn row(row: &RowView) -> Result<()> {
             writeln!(
                 out,
                 "{FAINT}{}:{FAINT:#} {}",
-                harmless(&column.name),
-                harmless(&column.text).replace('\n', "\\n")
+                printable(&column.name),
+                printable(&column.text).replace('\n', "\\n")
             )?;
             continue;
         }
         writeln!(
             out,
             "{FAINT}{}: {}, {} trained{FAINT:#}",
-            harmless(&column.name),
+            printable(&column.name),
             counted(column.tokens as u64, "token"),
             grouped(column.trained_tokens as u64)
         )?;
@@ -92,7 +92,7 @@ pub fn row(row: &RowView) -> Result<()> {
                 let style = [[Style::new(), CONTROL], [TRAINED, TRAINED_CONTROL]][usize::from(piece.trained)]
                     [usize::from(piece.control)];
                 let (open, close) = if piece.control && !colour { ("‹", "›") } else { ("", "") };
-                write!(out, "{style}{open}{}{close}{style:#}", harmless(&piece.text))?;
+                write!(out, "{style}{open}{}{close}{style:#}", printable(&piece.text))?;
             }
             out += bracket("⟧");
         }

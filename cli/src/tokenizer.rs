@@ -3,7 +3,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use recipe_core::Recipe;
 use recipe_core::config::{TokenizerKeys, parse_override};
-use recipe_core::pipeline::{Model, Session, each_text};
+use recipe_core::pipeline::{ChatTokenizer, EngineHost, each_text};
 use recipe_core::prelude::*;
 use recipe_core::show::ColumnView;
 use recipe_core::tokenizer::{Training, train};
@@ -12,9 +12,9 @@ use serde_json::json;
 use crate::args::{TokenizerCommand, TrainArgs, usage};
 use crate::terminal::{self, line};
 
-pub fn load(path: &str, chat_template: Option<String>, parse_control_tokens: bool) -> Result<Model> {
+pub fn load(path: &str, chat_template: Option<String>, parse_control_tokens: bool) -> Result<ChatTokenizer> {
     let keys = TokenizerKeys { path: path.into(), chat_template, ..TokenizerKeys::default() };
-    Model::load(&keys, Path::new(""), parse_control_tokens).map_err(|(_, error)| usage(error))
+    ChatTokenizer::load(&keys, Path::new(""), parse_control_tokens).map_err(|(_, error)| usage(error))
 }
 
 fn given_or_read(text: Option<String>) -> Result<String> {
@@ -25,7 +25,7 @@ pub fn tokenizer(command: &TokenizerCommand) -> Result<()> {
     match command {
         TokenizerCommand::Encode { with, text, parse } => {
             let model = load(&with.tokenizer, Some("none".into()), *parse)?;
-            let ids = Session::new(Some(&model), false, false).encode_framed(&given_or_read(text.clone())?)?;
+            let ids = EngineHost::new(Some(&model)).encode_framed(&given_or_read(text.clone())?)?;
             let tokens: Vec<_> = ids.iter().map(|id| model.tokenizer.token_text(*id)).collect();
             if with.json { terminal::json(&json!({"ids": ids, "tokens": tokens})) } else { line(format!("{ids:?}")) }
         }
@@ -46,7 +46,7 @@ pub fn tokenizer(command: &TokenizerCommand) -> Result<()> {
             let record = Record::parse(json.trim_start_matches('\u{FEFF}'))?;
             let conversation =
                 if *generation_prompt { shapes::prompt(&record) } else { shapes::conversation(&record) }?;
-            let chat = Session::new(Some(&model), false, false).encode_chat(&conversation, *generation_prompt)?;
+            let chat = EngineHost::new(Some(&model)).encode_chat(&conversation, *generation_prompt)?;
             let view = ColumnView {
                 text: chat.text,
                 ..ColumnView::of_tokens("input_ids", &chat.tokens, Some(&model.tokenizer), usize::MAX)

@@ -21,6 +21,7 @@ extern "C" {
 
 typedef struct { const char *ptr; size_t len; } recipe_str;
 typedef struct { const uint32_t *ptr; size_t len; } recipe_ids;
+typedef struct { const float *ptr; size_t len; } recipe_floats;
 typedef struct { const size_t *ptr; size_t len; } recipe_offsets;
 typedef struct { const struct recipe_value *ptr; size_t len; } recipe_values;
 typedef struct { const struct recipe_message *ptr; size_t len; } recipe_messages;
@@ -42,7 +43,10 @@ typedef struct recipe_value {
     double number;       /* FLOAT */
 } recipe_value;
 
-enum { RECIPE_ROLE_SYSTEM, RECIPE_ROLE_USER, RECIPE_ROLE_ASSISTANT, RECIPE_ROLE_TOOL, RECIPE_ROLE_DEVELOPER };
+enum {
+    RECIPE_ROLE_SYSTEM, RECIPE_ROLE_USER, RECIPE_ROLE_ASSISTANT, RECIPE_ROLE_TOOL, RECIPE_ROLE_DEVELOPER,
+    RECIPE_ROLE_OTHER /* named in the message's details */
+};
 
 typedef struct recipe_message {
     uint32_t role;
@@ -53,10 +57,32 @@ typedef struct recipe_message {
     recipe_values extra; /* further keys, such as tool_call_id */
 } recipe_message;
 
+enum { RECIPE_PART_WHOLE, RECIPE_PART_CONTENT, RECIPE_PART_REASONING, RECIPE_PART_CALL };
+
+/* The weight of the loss on a part of a message. 0 switches it off, and weights that overlap multiply. */
+typedef struct {
+    uint32_t part;
+    float weight;
+    size_t start, end; /* bytes of the content or the reasoning; `start` alone numbers a call */
+} recipe_weight;
+
+typedef struct {
+    recipe_str other_role;
+    struct { const recipe_weight *ptr; size_t len; } weights;
+} recipe_details;
+
+typedef struct {
+    recipe_messages messages;
+    struct { const recipe_details *ptr; size_t len; } details; /* none, or one for each message */
+    recipe_values tools;
+    recipe_values template_args; /* further variables for the template, each with its key */
+} recipe_conversation;
+
 enum {
     RECIPE_CHAT_GENERATION_PROMPT = 1, /* end where the model is to answer */
     RECIPE_CHAT_TOKENS = 2,            /* encode as well as render */
-    RECIPE_CHAT_PLAIN = 4              /* bare strings, which may be joined where there is no template */
+    RECIPE_CHAT_PLAIN = 4,             /* bare strings, which may be joined where there is no template */
+    RECIPE_CHAT_CONTINUE = 8           /* end inside the last reply, which the model is to go on with */
 };
 
 typedef struct {
@@ -78,12 +104,12 @@ typedef struct {
 enum {
     RECIPE_KIND_DOCUMENT, RECIPE_KIND_SAMPLE, RECIPE_KIND_TOKENS, RECIPE_KIND_FRAMED, RECIPE_KIND_PASSAGE,
     RECIPE_KIND_TARGET, RECIPE_KIND_LABELS, RECIPE_KIND_TEXT, RECIPE_KIND_MESSAGES, RECIPE_KIND_JSON,
-    RECIPE_KIND_INT, RECIPE_KIND_FLOAT, RECIPE_KIND_BOOL
+    RECIPE_KIND_INT, RECIPE_KIND_FLOAT, RECIPE_KIND_BOOL, RECIPE_KIND_WEIGHTS, RECIPE_KIND_NESTED
 };
 enum { RECIPE_COLUMN_OPTIONAL = 1, RECIPE_COLUMN_HIDDEN = 2 };
 
-/* One column of some rows. Kinds up to LABELS fill `words`. The rest fill `bytes`: text, an int64_t, a double or
- * one byte. `ends` says where each row's cell ends; an empty cell is null. */
+/* One column of some rows. Kinds up to LABELS fill `words`, and so does WEIGHTS, with the bits of floats. The rest
+ * fill `bytes`: text, an int64_t, a double or one byte. `ends` says where each row's cell ends; an empty cell is null. */
 typedef struct {
     recipe_ids words;
     recipe_str bytes;
@@ -114,7 +140,15 @@ typedef struct recipe_host {
     uint64_t (*seed)(void *context);
     void (*note)(void *context, recipe_str event);
     void (*emit)(void *context, const recipe_cells *columns, size_t count);
+    /* As `chat`, with details. `weights` gets one for each token, or none if every trained token has the weight 1. */
+    const recipe_reject *(*conversation)(void *context, const recipe_conversation *conversation, uint32_t flags,
+                                         recipe_chat *out, recipe_floats *weights);
 } recipe_host;
+
+enum {
+    RECIPE_SHAPE_RAW, RECIPE_SHAPE_DOCUMENT, RECIPE_SHAPE_CONVERSATION, RECIPE_SHAPE_PAIR, RECIPE_SHAPE_PROMPT,
+    RECIPE_SHAPE_ANY
+};
 
 typedef struct recipe_processor {
     size_t size; /* sizeof(recipe_processor) */
@@ -127,6 +161,8 @@ typedef struct recipe_processor {
     /* Runs on many threads at once. */
     void (*process)(const void *instance, const recipe_value *record, const recipe_host *host);
     void (*destroy)(void *instance); /* may be NULL */
+    /* The shape that it reads as the host would, so that the host can account for every key. It still gets the record. */
+    uint32_t takes;
 } recipe_processor;
 
 /* The plugin exports these two. The second returns NULL past its last processor. */

@@ -4,6 +4,7 @@
 //! starting from `Recipe` and `run`; the `recipe-builtin` crate has the standard processors and an example.
 
 pub mod abi;
+pub mod example;
 pub mod prelude;
 pub mod processor;
 pub mod shapes;
@@ -25,6 +26,8 @@ mod jinja;
 mod layout;
 #[cfg(feature = "engine")]
 pub mod manifest;
+#[cfg(feature = "engine")]
+mod mapping;
 #[cfg(feature = "engine")]
 pub mod pack;
 #[cfg(feature = "engine")]

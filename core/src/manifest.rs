@@ -12,6 +12,7 @@ use serde_json::Value;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
 use crate::config::{OutputFormat, Target};
+use crate::processor::{Reject, Verdict};
 
 pub const FORMAT_VERSION: u32 = 1;
 pub const MANIFEST: &str = "manifest.json";
@@ -21,7 +22,18 @@ pub const REPORT: &str = "report.html";
 pub type Counts = BTreeMap<String, u64>;
 
 pub(crate) fn add_counts<K: Ord + Clone>(to: &mut BTreeMap<K, u64>, more: &BTreeMap<K, u64>) {
-    more.iter().for_each(|(key, count)| *to.entry(key.clone()).or_default() += count);
+    for (key, count) in more {
+        *to.entry(key.clone()).or_default() += count;
+    }
+}
+
+/// As [`add_counts`], for paths of keys. Data may have ids for keys, so past a limit new paths are counted together.
+pub(crate) fn add_paths(to: &mut Counts, more: &Counts) {
+    const MOST_PATHS: usize = 500;
+    for (path, count) in more {
+        let path = if to.len() < MOST_PATHS || to.contains_key(path) { path } else { "(further keys)" };
+        *to.entry(path.to_owned()).or_default() += count;
+    }
 }
 
 /// Hashes are XXH3-128, in hexadecimal.
@@ -56,7 +68,8 @@ impl FileHasher {
     }
 
     pub fn catch_up(&mut self) -> io::Result<()> {
-        io::copy(&mut self.file, &mut self.state).map(|bytes| self.bytes += bytes)
+        self.bytes += io::copy(&mut self.file, &mut self.state)?;
+        Ok(())
     }
 
     pub fn finish(mut self, name: impl Into<String>) -> io::Result<FileHash> {
@@ -138,7 +151,7 @@ impl Identity {
     }
 }
 
-/// `read` = `kept` + `dropped` + `rejected`.
+/// `read` = `kept` + `dropped` + `rejected`. Each is counted where it happens, `kept` as rows are written.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Records {
     pub read: u64,
@@ -155,22 +168,20 @@ pub struct Reasons {
 }
 
 impl Records {
-    /// Takes a record that was counted as kept out again.
-    pub(crate) fn lose(&mut self, reason: &str, is_rejected: bool) {
-        let (total, reasons) = if is_rejected {
-            (&mut self.rejected, &mut self.reasons.rejected)
-        } else {
-            (&mut self.dropped, &mut self.reasons.dropped)
+    pub(crate) fn count_lost(&mut self, reject: &Reject) {
+        let (total, reasons) = match reject.verdict {
+            Verdict::Dropped => (&mut self.dropped, &mut self.reasons.dropped),
+            Verdict::Rejected | Verdict::Failed => (&mut self.rejected, &mut self.reasons.rejected),
         };
         *total += 1;
-        *reasons.entry(reason.to_owned()).or_default() += 1;
-        self.kept = self.read.saturating_sub(self.dropped + self.rejected);
+        *reasons.entry(reject.reason.to_string()).or_default() += 1;
     }
 
     pub(crate) fn add(&mut self, more: &Self) {
-        (self.read, self.dropped, self.rejected) =
-            (self.read + more.read, self.dropped + more.dropped, self.rejected + more.rejected);
-        self.kept = self.read.saturating_sub(self.dropped + self.rejected);
+        self.read += more.read;
+        self.kept += more.kept;
+        self.dropped += more.dropped;
+        self.rejected += more.rejected;
         add_counts(&mut self.reasons.dropped, &more.reasons.dropped);
         add_counts(&mut self.reasons.rejected, &more.reasons.rejected);
     }
@@ -236,6 +247,9 @@ pub struct Manifest {
     pub records: Records,
     /// For each event, the records that it happened to.
     pub notes: Counts,
+    /// For each path of a key that nothing read, the records that have it.
+    #[serde(default)]
+    pub unread: Counts,
     /// What the user should know about this output.
     pub notices: Vec<String>,
     #[serde(flatten)]
@@ -267,6 +281,13 @@ impl Manifest {
             .chain(manifest.splits.values().flat_map(|split| &split.shards));
         ensure!(paths.all(is_inside), "{} names a file outside its folder", path.display());
         Ok(manifest)
+    }
+
+    /// Whether a folder is an output of ours, of any version.
+    pub fn is_in(folder: &Path) -> bool {
+        let json =
+            std::fs::read(folder.join(MANIFEST)).ok().and_then(|text| serde_json::from_slice::<Value>(&text).ok());
+        json.is_some_and(|json| json["format_version"].is_u64() && json["fingerprints"].is_object())
     }
 
     pub fn shards(&self, split: &str) -> impl Iterator<Item = &str> {

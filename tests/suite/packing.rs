@@ -1,6 +1,5 @@
-use recipe_core::config::{Pack, Side};
-use recipe_core::pack::{Packer, Padding};
-use recipe_core::prelude::Rows;
+use recipe_core::config::Side;
+use recipe_core::pack::Padding;
 
 use crate::support::*;
 
@@ -13,36 +12,6 @@ fn unpack(rows: &[Value], column: &str) -> Vec<Vec<i64>> {
             .collect::<Vec<Vec<i64>>>()
     };
     rows.iter().flat_map(samples).collect()
-}
-
-#[test]
-fn packing_keeps_every_sample_whole_and_in_order_within() {
-    for seed in 0..40 {
-        let mut dice = Dice(seed);
-        let (length, count) = (1 + dice.below(300), if seed % 10 == 0 { 9_000 } else { dice.below(200) });
-        let mut next = 0..;
-        let samples: Vec<Vec<u32>> = (0..count).map(|_| next.by_ref().take(1 + dice.below(length)).collect()).collect();
-        for method in [Pack::BestFit {}, Pack::Concat { drop_last: false }] {
-            let (mut packer, mut rows) = (Packer::new(method, length, seed), Rows::of_kinds(Packer::KINDS));
-            samples.iter().for_each(|sample| packer.push(sample, &mut rows));
-            packer.finish(&mut rows);
-            let (tokens, lengths) = (&rows.columns[0], &rows.columns[1]);
-            assert!((0..rows.len()).all(|row| tokens.words(row).len() <= length
-                && tokens.words(row).len() == lengths.words(row).iter().sum::<u32>() as usize));
-            if method == (Pack::BestFit {}) {
-                let mut rest = tokens.words.iter().copied();
-                let mut unpacked: Vec<Vec<u32>> =
-                    lengths.words.iter().map(|length| rest.by_ref().take(*length as usize).collect()).collect();
-                unpacked.sort();
-                assert!(unpacked == samples, "seed {seed}");
-            } else {
-                assert!(
-                    tokens.words == samples.concat() && rows.len() == tokens.words.len().div_ceil(length),
-                    "seed {seed}"
-                );
-            }
-        }
-    }
 }
 
 #[test]

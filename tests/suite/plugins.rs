@@ -5,6 +5,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 use recipe_core::abi::{self, RawCells, RawChat, RawHost, RawMessage, RawProcessor, RawReject, RawValue};
+use recipe_core::abi::{RawConversation, RawDetails, RawWeight};
 use recipe_core::prelude::{Kind, Role, TRAINED, Verdict};
 
 use crate::support::*;
@@ -184,18 +185,22 @@ fn the_header_matches_the_rust_tables() {
     layout!(RawChat is recipe_chat: text trained tokens lost_reasoning);
     layout!(RawReject is recipe_reject: verdict reason message help);
     layout!(RawCells is recipe_cells: words bytes ends);
-    layout!(RawProcessor is recipe_processor: size name about options_schema tokenizes create process destroy);
-    layout!(RawHost is recipe_host: size context vocabulary_size bos eos pad mask prefix suffix control token_id token_text reject declare_column declare_field encode chat seed note emit);
+    layout!(RawProcessor is recipe_processor: size name about options_schema tokenizes create process destroy takes);
+    layout!(RawHost is recipe_host: size context vocabulary_size bos eos pad mask prefix suffix control token_id token_text reject declare_column declare_field encode chat seed note emit conversation);
+    layout!(RawWeight is recipe_weight: part weight start end);
+    layout!(RawDetails is recipe_details: other_role weights);
+    layout!(RawConversation is recipe_conversation: messages details tools template_args);
     macro_rules! constants {
         ($($name:ident)+) => { [$((stringify!($name), abi::$name)),+] };
     }
-    let constants = constants!(NO_TOKEN CHAT_GENERATION_PROMPT CHAT_TOKENS CHAT_PLAIN COLUMN_OPTIONAL COLUMN_HIDDEN VALUE_NULL VALUE_BOOL VALUE_INT VALUE_BIG_INT VALUE_FLOAT VALUE_TEXT VALUE_LIST VALUE_OBJECT);
+    let constants = constants!(NO_TOKEN CHAT_GENERATION_PROMPT CHAT_TOKENS CHAT_PLAIN CHAT_CONTINUE PART_WHOLE PART_CONTENT PART_REASONING PART_CALL COLUMN_OPTIONAL COLUMN_HIDDEN VALUE_NULL VALUE_BOOL VALUE_INT VALUE_BIG_INT VALUE_FLOAT VALUE_TEXT VALUE_LIST VALUE_OBJECT);
     let mut named: Vec<(String, u32)> = constants
         .into_iter()
         .chain([("ABI_VERSION", abi::VERSION), ("TRAINED", TRAINED)])
         .map(|(name, value)| (name.into(), value))
         .collect();
     named.extend(Kind::ALL.map(|kind| (format!("KIND_{kind:?}"), kind as u32)));
+    named.extend(recipe_core::example::Shape::ALL.map(|shape| (format!("SHAPE_{shape:?}"), shape as u32)));
     named.extend(Role::ALL.map(|role| (format!("ROLE_{role:?}"), role as u32)));
     named.extend(
         [Verdict::Dropped, Verdict::Rejected, Verdict::Failed].map(|verdict| (format!("{verdict:?}"), verdict as u32)),

@@ -1,6 +1,6 @@
 //! The C tables between the engine and a plugin. `include/recipe.h` mirrors them and says what each field means.
 //!
-//! This module and `registry::library` hold all of the project's `unsafe`: pointers cross a C boundary here.
+//! This module and two files of `registry` hold all of the project's `unsafe`: pointers cross a C boundary here.
 #![allow(unsafe_code)]
 
 mod guest;
@@ -19,6 +19,12 @@ pub const NO_TOKEN: u32 = u32::MAX;
 pub const CHAT_GENERATION_PROMPT: u32 = 1;
 pub const CHAT_TOKENS: u32 = 2;
 pub const CHAT_PLAIN: u32 = 4;
+pub const CHAT_CONTINUE: u32 = 8;
+
+pub const PART_WHOLE: u32 = 0;
+pub const PART_CONTENT: u32 = 1;
+pub const PART_REASONING: u32 = 2;
+pub const PART_CALL: u32 = 3;
 
 pub const COLUMN_OPTIONAL: u32 = 1;
 pub const COLUMN_HIDDEN: u32 = 2;
@@ -51,7 +57,11 @@ impl<T> Slice<T> {
     /// # Safety
     /// The pointer is null, or leads to `len` items that stay as they are for `'a`.
     pub unsafe fn get<'a>(&self) -> &'a [T] {
-        if self.ptr.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(self.ptr, self.len) } }
+        if self.ptr.is_null() {
+            return &[];
+        }
+        // SAFETY: the caller's promise.
+        unsafe { std::slice::from_raw_parts(self.ptr, self.len) }
     }
 }
 
@@ -75,6 +85,30 @@ pub struct RawMessage {
     pub reasoning: Str,
     pub tool_calls: Slice<RawValue>,
     pub extra: Slice<RawValue>,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct RawWeight {
+    pub part: u32,
+    pub weight: f32,
+    pub start: usize,
+    pub end: usize,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct RawDetails {
+    pub other_role: Str,
+    pub weights: Slice<RawWeight>,
+}
+
+#[repr(C)]
+pub struct RawConversation {
+    pub messages: Slice<RawMessage>,
+    pub details: Slice<RawDetails>,
+    pub tools: Slice<RawValue>,
+    pub template_args: Slice<RawValue>,
 }
 
 #[repr(C)]
@@ -124,9 +158,12 @@ pub struct RawHost {
     pub seed: unsafe extern "C" fn(Context) -> u64,
     pub note: unsafe extern "C" fn(Context, Str),
     pub emit: unsafe extern "C" fn(Context, *const RawCells, usize),
+    pub conversation:
+        unsafe extern "C" fn(Context, &RawConversation, u32, *mut RawChat, *mut Slice<f32>) -> *const RawReject,
 }
 
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct RawProcessor {
     pub size: usize,
     pub name: Str,
@@ -136,10 +173,12 @@ pub struct RawProcessor {
     pub create: Option<unsafe extern "C" fn(*const RawProcessor, &RawValue, &RawHost) -> *mut c_void>,
     pub process: Option<unsafe extern "C" fn(*const c_void, &RawValue, &RawHost)>,
     pub destroy: Option<unsafe extern "C" fn(*mut c_void)>,
+    pub takes: u32,
 }
 
 // SAFETY: a processor's table never changes, and the ABI requires `process` to be callable from any thread.
 unsafe impl Send for RawProcessor {}
+// SAFETY: as above.
 unsafe impl Sync for RawProcessor {}
 
 /// Makes a `cdylib` a plugin that holds these processors.

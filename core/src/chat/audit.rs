@@ -3,9 +3,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::escape::{THINK_CLOSES, THINK_OPENS};
 use super::render::{Rendered, replace_at};
-use crate::processor::{Conversation, Role, Value, field, object};
+use crate::processor::{Conversation, Role, THINK_CLOSES, THINK_OPENS, Value, field, object};
 
 /// Looks for `part` near the start of `text`, with no set-up: `text` is mostly `part` itself.
 fn holds(text: &str, part: &str) -> bool {
@@ -71,6 +70,28 @@ pub enum Finding {
 
 const LABEL: &str = "zq7label";
 
+/// Cuts a reply at its `<think>` tags, since templates do, and may then keep only some of the pieces. Each piece comes with
+/// the tag after it.
+fn segments(content: &str, is_reply: bool) -> Vec<(&str, Part, &'static str)> {
+    let Some((thought, answer)) = content.split_once(THINK_CLOSES).filter(|_| is_reply) else {
+        return vec![(content, Part::Content, "")];
+    };
+    let mut segments = Vec::new();
+    for (text, tag, part, last_tag) in
+        [(thought, THINK_OPENS, Part::Reasoning, THINK_CLOSES), (answer, THINK_CLOSES, Part::Content, "")]
+    {
+        let mut pieces = text.split(tag).peekable();
+        while let Some(piece) = pieces.next() {
+            segments.push((piece, part, if pieces.peek().is_some() { tag } else { last_tag }));
+        }
+    }
+    // What stands before the opening tag is no reasoning.
+    if segments[0].2 == THINK_OPENS {
+        segments[0].1 = Part::Content;
+    }
+    segments
+}
+
 impl<'a> Labelled<'a> {
     pub fn new(conversation: &Conversation<'a>) -> Self {
         let mut conversation = conversation.clone();
@@ -87,16 +108,14 @@ impl<'a> Labelled<'a> {
             other => other.clone(),
         };
         for (index, message) in conversation.messages.iter_mut().enumerate() {
-            let inline = message.content.split_once(THINK_CLOSES).filter(|_| message.is_reply());
-            let (thought, answer) = inline.unwrap_or(("", &message.content));
             let is_said = |text: &str| !text.trim().is_empty();
-            let mut content = thought.to_owned();
-            if is_said(thought.trim_start().trim_start_matches(THINK_OPENS)) {
-                content += &label(index, Part::Reasoning);
-            }
-            content.extend([if inline.is_some() { THINK_CLOSES } else { "" }, answer]);
-            if is_said(answer) {
-                content += &label(index, Part::Content);
+            let mut content = String::new();
+            for (text, part, tag) in segments(&message.content, message.is_reply()) {
+                content += text;
+                if is_said(text) {
+                    content += &label(index, part);
+                }
+                content += tag;
             }
             message.content = content.into();
             if is_said(&message.reasoning) {

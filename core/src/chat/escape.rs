@@ -9,9 +9,7 @@ use aho_corasick::AhoCorasick;
 use minijinja::Value;
 
 use crate::jinja::ESCAPE;
-
-pub const THINK_OPENS: &str = "<think>";
-pub const THINK_CLOSES: &str = "</think>";
+use crate::processor::{THINK_CLOSES, THINK_OPENS};
 
 pub struct Escaper<'a> {
     control: Option<&'a AhoCorasick>,
@@ -56,7 +54,7 @@ impl<'a> Escaper<'a> {
 }
 
 /// Takes the escapes out of `text` and moves `spans` to match. Returns an offset inside each token that was escaped.
-pub fn unescape(text: &mut String, spans: &mut [Range<usize>]) -> Vec<usize> {
+pub fn unescape<'s>(text: &mut String, spans: impl Iterator<Item = &'s mut Range<usize>>) -> Vec<usize> {
     let width = ESCAPE.len_utf8();
     let (mut plain, mut removed, mut inside_tokens) = (String::with_capacity(text.len()), Vec::new(), Vec::new());
     let mut rest = text.as_str();
@@ -70,7 +68,7 @@ pub fn unescape(text: &mut String, spans: &mut [Range<usize>]) -> Vec<usize> {
         rest = after.strip_prefix(ESCAPE).unwrap_or(after);
     }
     plain.push_str(rest);
-    for edge in spans.iter_mut().flat_map(|span| [&mut span.start, &mut span.end]) {
+    for edge in spans.flat_map(|span| [&mut span.start, &mut span.end]) {
         *edge -= width * removed.partition_point(|at| at < edge);
     }
     *text = plain;

@@ -1,24 +1,28 @@
 //! Conversations to text, with the spans that the model would write. `docs/masks.md` gives the rules.
 
-mod anatomy;
 mod audit;
+mod delimiters;
 mod escape;
 mod instrument;
+mod printed;
 mod probe;
 mod render;
 mod template;
+mod weights;
 
-use std::collections::BTreeMap;
-use std::sync::OnceLock;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 
 use jiff::civil::Date;
 use minijinja::value::Serde;
 use minijinja::{Error, ErrorKind, Value};
 
 use crate::jinja::{self, ESCAPE};
-use crate::processor::{Chat, Conversation, Message, Reject, Role, Vocabulary};
+use crate::processor::{Conversation, Message, Reject, Role, Value as Json, Vocabulary, json_text, object};
 use crate::tokenizer::{Tokenizer, longest_first};
+pub use printed::PrintedKey;
 use template::Template;
+pub use weights::WeightedSpan;
 
 /// The reason of a [`Reject`] that is about the template, whatever the record.
 pub const TEMPLATE_UNUSABLE: &str = "template_unusable";
@@ -40,9 +44,13 @@ pub struct Settings {
 }
 
 pub struct Prepared {
-    pub chat: Chat,
+    pub text: String,
+    /// The text of the replies that are trained, in rising order.
+    pub spans: Vec<WeightedSpan>,
+    pub lost_reasoning: bool,
     /// An offset inside each control token that the record spelled.
     pub spelled_at: Vec<usize>,
+    pub printed: Vec<PrintedKey>,
 }
 
 /// A tokenizer's templates. Each is compiled and probed when first needed, so pretraining never trips over one.
@@ -50,11 +58,34 @@ pub struct Templates {
     pub settings: Settings,
     default: OnceLock<Result<Template, Reject>>,
     tool_use: OnceLock<Result<Template, Reject>>,
+    /// Probed again with a record's own arguments, which may change what the generation prompt writes.
+    variants: RwLock<HashMap<VariantKey, Arc<Template>>>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct VariantKey {
+    has_tools: bool,
+    /// As JSON.
+    arguments: String,
+}
+
+/// Past this many, the variants are forgotten and probed afresh.
+const MOST_VARIANTS: usize = 256;
+
+/// Free text, such as an instruction, does not change a template's layout, so one probe serves for all of it.
+fn stand_in<'a>(argument: &Json<'a>) -> Json<'a> {
+    const LONGEST_SETTING: usize = 24;
+    match argument {
+        Json::Str(text) if text.len() > LONGEST_SETTING => Json::Str("Zqargument".into()),
+        Json::Array(items) => Json::Array(Arc::new(items.iter().take(1).map(stand_in).collect())),
+        Json::Object(entries) => object(entries.iter().map(|(key, value)| (key.clone(), stand_in(value)))),
+        other => other.clone(),
+    }
 }
 
 impl Templates {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, default: OnceLock::new(), tool_use: OnceLock::new() }
+        Self { settings, default: OnceLock::new(), tool_use: OnceLock::new(), variants: RwLock::default() }
     }
 
     fn control_finder(&self, tokenizer: &Tokenizer) -> Result<Option<aho_corasick::AhoCorasick>, Reject> {
@@ -64,16 +95,25 @@ impl Templates {
         finder.transpose().map_err(|error| Reject::failed(error.to_string()))
     }
 
-    fn compile(&self, source: &str, tokenizer: &Tokenizer) -> Result<Template, Reject> {
+    fn compile(&self, source: &str, tokenizer: &Tokenizer, arguments: &[(&str, Json)]) -> Result<Template, Reject> {
         let mut env = jinja::environment();
         let midnight = self.settings.date.at(0, 0, 0, 0);
         env.add_function("strftime_now", move |format: &str| {
             jiff::fmt::strtime::format(format, midnight)
                 .map_err(|error| Error::new(ErrorKind::InvalidOperation, error.to_string()))
         });
-        ["tools", "documents"].into_iter().for_each(|name| env.add_global(name, Value::from(())));
-        tokenizer.named_tokens.iter().for_each(|(name, token)| env.add_global(name.clone(), token.as_str()));
-        self.settings.arguments.iter().for_each(|(name, value)| env.add_global(name.clone(), Serde(value)));
+        for name in ["tools", "documents"] {
+            env.add_global(name, Value::from(()));
+        }
+        for (name, token) in &tokenizer.named_tokens {
+            env.add_global(name.clone(), token.as_str());
+        }
+        for (name, value) in &self.settings.arguments {
+            env.add_global(name.clone(), Serde(value));
+        }
+        for (name, value) in arguments {
+            env.add_global(name.to_string(), jinja::convert(value, &mut |text| text.into()));
+        }
         Template::new(env, source, self.control_finder(tokenizer)?, tokenizer, self.settings.stop_token.as_deref())
     }
 
@@ -91,7 +131,33 @@ impl Templates {
                 )));
             }
         };
-        cell.get_or_init(|| self.compile(source, tokenizer)).as_ref().map(Some).map_err(Reject::clone)
+        cell.get_or_init(|| self.compile(source, tokenizer, &[])).as_ref().map(Some).map_err(Reject::clone)
+    }
+
+    /// The template as probed with the record's own arguments. None if `plain` reads none of them.
+    fn variant(
+        &self,
+        plain: &Template,
+        tokenizer: &Tokenizer,
+        conversation: &Conversation,
+    ) -> Result<Option<Arc<Template>>, Reject> {
+        let read = conversation.template_args.iter().filter(|(name, _)| plain.mentions(name));
+        let arguments: Vec<(&str, Json)> = read.map(|(name, value)| (name.as_ref(), stand_in(value))).collect();
+        if arguments.is_empty() {
+            return Ok(None);
+        }
+        let key =
+            VariantKey { has_tools: !conversation.tools.is_empty(), arguments: json_text(&object(arguments.clone())) };
+        if let Some(known) = self.variants.read().unwrap_or_else(PoisonError::into_inner).get(&key) {
+            return Ok(Some(known.clone()));
+        }
+        let variant = Arc::new(self.compile(plain.source(), tokenizer, &arguments)?);
+        let mut variants = self.variants.write().unwrap_or_else(PoisonError::into_inner);
+        if variants.len() == MOST_VARIANTS {
+            variants.clear();
+        }
+        variants.insert(key, variant.clone());
+        Ok(Some(variant))
     }
 
     /// The tokens that end a reply, the one for a last reply first.
@@ -127,10 +193,24 @@ impl Templates {
             note("joined_without_template");
             return self.join(tokenizer, conversation, generation_prompt);
         };
-        let prepared = template.apply(conversation, generation_prompt)?;
+        let prepared = match self.variant(template, tokenizer, conversation)? {
+            // If the template serves other records, this one's arguments are at fault.
+            Some(variant) => variant.apply(conversation, generation_prompt).map_err(|reject| {
+                if reject.reason == TEMPLATE_UNUSABLE && template.finds_replies() {
+                    Reject::malformed(
+                        "template_refused",
+                        format!("with the record's own arguments, {}", reject.message),
+                    )
+                } else {
+                    reject
+                }
+            })?,
+            None => template.apply(conversation, generation_prompt)?,
+        };
         if !prepared.spelled_at.is_empty() {
-            let opening = conversation.messages.iter().take_while(|message| !message.is_reply()).take(2);
-            opening.into_iter().try_for_each(|message| self.check_not_rendered(tokenizer, &message.content))?;
+            for message in conversation.messages.iter().take_while(|message| !message.is_reply()).take(2) {
+                self.check_not_rendered(tokenizer, &message.content)?;
+            }
         }
         if template.has_default_system && conversation.messages.first().is_some_and(|first| first.role != Role::System)
         {
@@ -170,7 +250,8 @@ impl Templates {
         };
         let bos: String = tokenizer.specials().prefix.iter().filter_map(|id| tokenizer.token_text(*id)).collect();
         let mut text = if parse && prompt.starts_with(&bos) { String::new() } else { bos };
-        let (own_start, mut trained) = (text.len(), Vec::new());
+        let own_start = text.len();
+        let mut spans = Vec::new();
         text.extend([prompt, answer.map_or("", |answer| &answer.content)]);
         let spelled = tokenizer.control_tokens_in(if parse { "" } else { &text[own_start..] });
         let spelled_at = spelled.map(|found| own_start + found.start).collect();
@@ -180,8 +261,10 @@ impl Templates {
                 eos.ok_or_else(|| Reject::failed("the tokenizer has no EOS token").help("set `tokenizer.eos_token`"))?;
             text += if parse && answer.content.trim_end().ends_with(eos) { "" } else { eos };
             let end = text.rfind(eos).map_or(text.len(), |at| at + eos.len());
-            trained.extend(answer.train.then_some(own_start + prompt.len()..end));
+            if answer.train {
+                spans = weights::spans_of_plain_reply(answer, &text, own_start + prompt.len()..end);
+            }
         }
-        Ok(Prepared { chat: Chat { text, trained, ..Chat::default() }, spelled_at })
+        Ok(Prepared { text, spans, lost_reasoning: false, spelled_at, printed: Vec::new() })
     }
 }

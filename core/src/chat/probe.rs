@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::anatomy::{Anatomy, Header};
+use super::delimiters::{Header, ReplyDelimiters, Wrapper};
 use super::render::{Rendered, Renderer};
 use crate::jinja::explain;
 use crate::processor::{Conversation, Message, Role, Value, Vocabulary};
@@ -90,16 +90,17 @@ impl Prober<'_> {
         Header { text: text.to_owned(), joints: ends.collect() }
     }
 
-    pub fn learn(&mut self) -> Result<Anatomy, String> {
+    pub fn learn(&mut self) -> Result<ReplyDelimiters, String> {
         if self.render(&tool_round(1, ""), 2, false).is_err() {
             self.renderer.arguments_as_text = true;
             self.renderer.arguments_as_text = self.render(&tool_round(1, ""), 2, false).is_ok();
         }
         let by_tags = std::mem::replace(&mut self.renderer.by_tags, false);
-        let mut anatomy = Anatomy { appended_stop: self.stop_token.map(String::from), ..Anatomy::default() };
-        let learned = self.learn_replies(&mut anatomy).map(|()| self.learn_calls(&mut anatomy));
+        let mut delimiters =
+            ReplyDelimiters { appended_stop: self.stop_token.map(String::from), ..ReplyDelimiters::default() };
+        let learned = self.learn_replies(&mut delimiters).map(|()| self.learn_calls(&mut delimiters));
         self.renderer.by_tags = by_tags;
-        learned.map(|()| anatomy)
+        learned.map(|()| delimiters)
     }
 
     /// What the generation prompt adds where the reply numbered `reply` would start.
@@ -112,7 +113,7 @@ impl Prober<'_> {
         Ok(self.header(same_so_far.unwrap_or(&asking.text[asking.end_of_messages..])))
     }
 
-    fn learn_replies(&self, anatomy: &mut Anatomy) -> Result<(), String> {
+    fn learn_replies(&self, delimiters: &mut ReplyDelimiters) -> Result<(), String> {
         let conversation = two_rounds();
         let Rendered { text, stretches, .. } = self.render(&conversation, 4, false)?;
         let around = |word: &str| {
@@ -124,18 +125,18 @@ impl Prober<'_> {
         let ((lead, first_tail, after_first), (last_lead, last_tail, after_last)) =
             (around(FIRST_REPLY)?, around(LAST_REPLY)?);
 
-        anatomy.headers = vec![self.prompt_before(&conversation, 1)?, self.prompt_before(&conversation, 3)?];
+        delimiters.headers = vec![self.prompt_before(&conversation, 1)?, self.prompt_before(&conversation, 3)?];
         let ignores_prompting = self.render(&conversation, 1, true)?.text == self.render(&conversation, 1, false)?.text;
-        if anatomy.headers[0].shared_with(lead) == 0
-            && (ignores_prompting || !anatomy.headers[0].text.is_empty())
+        if delimiters.headers[0].shared_with(lead) == 0
+            && (ignores_prompting || !delimiters.headers[0].text.is_empty())
             && !lead.trim().is_empty()
         {
             // The generation prompt says nothing about what stands before a reply, so all of that is header.
             let common = self.header(lead).shared_with(last_lead);
-            anatomy.headers.insert(0, self.header(&lead[..common]));
+            delimiters.headers.insert(0, self.header(&lead[..common]));
         }
-        let shared = anatomy.headers[0].shared_with(lead).min(anatomy.headers[0].shared_with(last_lead));
-        anatomy.role_header = self.role_part(lead[..shared].trim());
+        let shared = delimiters.headers[0].shared_with(lead).min(delimiters.headers[0].shared_with(last_lead));
+        delimiters.role_header = self.role_part(lead[..shared].trim());
 
         let earlier = self.stop_in(first_tail);
         let last = earlier.filter(|stop| last_tail.contains(stop)).or(self.stop_in(last_tail));
@@ -144,8 +145,8 @@ impl Prober<'_> {
         let last = last.or(first_marker(after_last.trim_start()));
         // A template that closes no turn leaves the next role's marker to stop the model.
         let next_role = first_marker(after_first.trim_start()).filter(|marker| Some(*marker) == self.stop_token);
-        anatomy.stops = [last, earlier, next_role].into_iter().flatten().map(String::from).collect();
-        anatomy.stops.dedup();
+        delimiters.stops = [last, earlier, next_role].into_iter().flatten().map(String::from).collect();
+        delimiters.stops.dedup();
         let ends_both = last.is_some_and(|last| earlier.is_some() || after_first.trim_start().starts_with(last));
         if !ends_both && self.stop_token.is_none() {
             let hint = first_marker(after_first.trim_start()).unwrap_or("TOKEN");
@@ -176,24 +177,34 @@ impl Prober<'_> {
         chosen.or(markers.into_iter().find(is_known)).or(run.last().map(|(atom, _)| atom))
     }
 
-    fn learn_calls(&self, anatomy: &mut Anatomy) {
+    fn result_wrapper(&self, stops: &[String]) -> Option<Wrapper> {
+        let text = self.render(&tool_round(1, ""), 4, false).ok()?.text;
+        let (before, after) = text.split_once("Zqresult")?;
+        let (opens, is_opening_marker) = *atoms(before.trim_end(), self.tokenizer).last()?;
+        let (closes, is_closing_marker) = *atoms(after.trim_start(), self.tokenizer).first()?;
+        let is_wrapper = is_opening_marker && is_closing_marker && !stops.iter().any(|stop| stop == closes);
+        is_wrapper.then(|| Wrapper { opens: opens.to_owned(), closes: closes.to_owned() })
+    }
+
+    fn learn_calls(&self, delimiters: &mut ReplyDelimiters) {
+        delimiters.result_wrapper = self.result_wrapper(&delimiters.stops);
         let printed = |conversation: &Conversation, messages| {
             let Rendered { text, stretches, .. } = self.render(conversation, messages, false).ok()?;
             let own = stretches.into_iter().find(|stretch| stretch.message == 1)?.range;
             Some((text[own.clone()].to_owned(), text[own.end..].to_owned()))
         };
-        anatomy.prints_text_beside_calls =
+        delimiters.prints_text_beside_calls =
             printed(&tool_round(1, FIRST_REPLY), 2).is_some_and(|(own, _)| own.contains(FIRST_REPLY));
-        anatomy
-            .headers
-            .extend(self.prompt_before(&tool_round(1, ""), 3).ok().filter(|header| !anatomy.headers.contains(header)));
+        delimiters.headers.extend(
+            self.prompt_before(&tool_round(1, ""), 3).ok().filter(|header| !delimiters.headers.contains(header)),
+        );
         for messages in [2, 4] {
             let Some((own, after)) = printed(&tool_round(1, ""), messages) else { continue };
             let Some((_, tail)) = own.rsplit_once("Zqvalue") else { continue };
-            if anatomy
+            if delimiters
                 .stops
                 .iter()
-                .chain(&anatomy.call_stops)
+                .chain(&delimiters.call_stops)
                 .any(|stop| tail.contains(stop) || after.trim_start().starts_with(stop))
             {
                 continue;
@@ -202,13 +213,13 @@ impl Prober<'_> {
             let twice = printed(&tool_round(2, ""), messages).map(|(own, _)| own).unwrap_or_default();
             let ends_turn = |marker: &&str| tail.trim_end().ends_with(marker) && twice.matches(marker).count() <= 1;
             let own_stop = self.markers(tail).pop().filter(ends_turn);
-            let stops_at_next_role = anatomy.stops.iter().any(|stop| Some(stop.as_str()) == self.stop_token);
+            let stops_at_next_role = delimiters.stops.iter().any(|stop| Some(stop.as_str()) == self.stop_token);
             let result_opens = self
                 .markers(&after)
                 .first()
                 .copied()
                 .filter(|marker| stops_at_next_role && after.trim_start().starts_with(marker));
-            anatomy.call_stops.extend(result_opens.or(own_stop).map(String::from));
+            delimiters.call_stops.extend(result_opens.or(own_stop).map(String::from));
         }
     }
 }

@@ -8,12 +8,13 @@ use minijinja::{Environment, Error, Value};
 use super::escape::Escaper;
 use super::instrument::{self, Event, Owner};
 use crate::jinja::{self, Dict, List};
-use crate::processor::{Conversation, Message, Value as Json, json_text};
+use crate::processor::{Conversation, Message, Role, Value as Json, json_text};
 
 const NAME: &str = "chat";
 
 pub struct Renderer {
     env: Environment<'static>,
+    pub source: String,
     /// Finds control tokens in a record's text. None if they are to be parsed.
     control: Option<AhoCorasick>,
     /// Take replies from generation tags rather than from loops.
@@ -36,23 +37,32 @@ pub struct Rendered {
     pub end_of_messages: usize,
     /// Whether `text` holds escapes.
     pub escaped: bool,
+    /// Whether the template looked at any of the messages' further keys.
+    pub looked_at_extras: bool,
 }
 
 impl Renderer {
     pub fn new(mut env: Environment<'static>, source: &str, control: Option<AhoCorasick>) -> Result<Self, Error> {
         instrument::add_tests(&mut env);
         env.add_template_owned(NAME, instrument::instrument(source)?)?;
-        Ok(Self { env, control, by_tags: false, arguments_as_text: false })
+        Ok(Self { env, source: source.to_owned(), control, by_tags: false, arguments_as_text: false })
+    }
+
+    /// Whether the template's text has this word. It can read no key or variable that it does not name.
+    pub fn mentions(&self, word: &str) -> bool {
+        self.source.contains(word)
     }
 
     pub fn render(&self, conversation: &Conversation, generation_prompt: bool) -> Result<Rendered, Error> {
         let mut escaper = Escaper::new(self.control.as_ref());
+        let mut entries: Vec<(Value, Value)> = Vec::with_capacity(3);
+        for (name, value) in &conversation.template_args {
+            entries.push((name.as_ref().into(), jinja::convert(value, &mut |text| escaper.value(text))));
+        }
         let messages =
             conversation.messages.iter().enumerate().map(|(index, message)| self.message(index, message, &mut escaper));
-        let mut entries = vec![
-            ("add_generation_prompt".into(), generation_prompt.into()),
-            ("messages".into(), Value::from_object(List(messages.collect()))),
-        ];
+        entries.push(("add_generation_prompt".into(), generation_prompt.into()));
+        entries.push(("messages".into(), Value::from_object(List(messages.collect()))));
         if !conversation.tools.is_empty() {
             let tools = conversation.tools.iter().map(|tool| jinja::convert(tool, &mut |text| escaper.value(text)));
             entries.push(("tools".into(), Value::from_object(List(tools.collect()))));
@@ -63,7 +73,14 @@ impl Renderer {
             Value::from_object(Dict { entries, ..Dict::default() }),
             |text, events| {
                 let (stretches, end_of_messages) = self.stretches(events, &conversation.messages);
-                Rendered { text: text.to_owned(), stretches, end_of_messages, escaped: escaper.escaped }
+                let looked_at_extras = Dict::take_extra_read();
+                Rendered {
+                    text: text.to_owned(),
+                    stretches,
+                    end_of_messages,
+                    escaped: escaper.escaped,
+                    looked_at_extras,
+                }
             },
         )
     }
@@ -71,8 +88,9 @@ impl Renderer {
     fn message(&self, index: usize, message: &Message, escaper: &mut Escaper) -> Value {
         let content =
             if message.is_reply() { escaper.reply(&message.content) } else { escaper.value(&message.content) };
-        let mut entries: Vec<(Value, Value)> =
-            vec![("role".into(), message.role.name().into()), ("content".into(), content)];
+        let role =
+            if message.role == Role::Other { escaper.value(&message.other_role) } else { message.role.name().into() };
+        let mut entries: Vec<(Value, Value)> = vec![("role".into(), role), ("content".into(), content)];
         if !message.reasoning.is_empty() {
             let reasoning = escaper.value(&message.reasoning);
             entries.insert(0, ("thinking".into(), reasoning.clone()));
@@ -88,7 +106,7 @@ impl Renderer {
             entries.push(("tool_calls".into(), Value::from_object(List(calls.collect()))));
         }
         entries.extend(message.extra.iter().map(|(key, value)| (key.as_ref().into(), convert(value))));
-        Value::from_object(Dict { entries, message: Some(index) })
+        Value::from_object(Dict { entries, message: Some(index), extras: message.extra.len() })
     }
 
     fn stretches(&self, events: &[(usize, Event)], messages: &[Message]) -> (Vec<Stretch>, usize) {

@@ -3,27 +3,31 @@
 use aho_corasick::AhoCorasick;
 use minijinja::Environment;
 
-use super::anatomy::Anatomy;
 use super::audit::{Finding, Labelled, Part, is_plainly_whole};
+use super::delimiters::ReplyDelimiters;
 use super::escape::unescape;
+use super::printed::printed_keys;
 use super::probe::{Prober, atoms, two_rounds, with_reasoning};
 use super::render::{Rendered, Renderer};
+use super::weights::{self, WeightedSpan};
 use super::{Prepared, refusal};
 use crate::jinja::explain;
-use crate::processor::{Chat, Conversation, Message, Reject, Role};
+use crate::processor::{Conversation, Message, Reject, Role};
 use crate::tokenizer::Tokenizer;
 
 const OTHER_TEMPLATE: &str = "use a template that prints it (`tokenizer.chat_template`)";
 
 pub struct Template {
     renderer: Renderer,
-    /// Or why replies cannot be found. Prompts need no anatomy.
-    anatomy: Result<Anatomy, String>,
+    /// Or why replies cannot be found. Prompts need none.
+    delimiters: Result<ReplyDelimiters, String>,
     /// The markers that rendered text starts with.
     pub openers: Vec<String>,
     pub has_default_system: bool,
     /// It prints an opening system message, wherever it puts it.
     prints_system: bool,
+    /// It prints the `<think>` block that opens a last reply.
+    prints_inline_reasoning: bool,
 }
 
 impl Template {
@@ -35,9 +39,15 @@ impl Template {
         stop_token: Option<&str>,
     ) -> Result<Self, Reject> {
         let mut renderer = Renderer::new(env, source, control).map_err(|error| refusal(&explain(&error)))?;
-        let anatomy = Prober { renderer: &mut renderer, tokenizer, stop_token }.learn();
-        let mut template =
-            Self { renderer, anatomy, openers: Vec::new(), has_default_system: false, prints_system: false };
+        let delimiters = Prober { renderer: &mut renderer, tokenizer, stop_token }.learn();
+        let mut template = Self {
+            renderer,
+            delimiters,
+            openers: Vec::new(),
+            has_default_system: false,
+            prints_system: false,
+            prints_inline_reasoning: false,
+        };
 
         // Generation tags are honoured if they hold all of a reply; a tag inside a macro cannot say where it is.
         let probe = two_rounds();
@@ -46,8 +56,8 @@ impl Template {
         let misplaces = |probe| template.apply(&probe, false).is_err_and(|reject| reject.reason == "unclear_mask");
         if passes(&template).is_err() || misplaces(with_reasoning()) {
             template.renderer.by_tags = false;
-            if let (Ok(_), Err(problem)) = (&template.anatomy, passes(&template)) {
-                template.anatomy = Err(format!("in a simple conversation, {problem}"));
+            if let (Ok(_), Err(problem)) = (&template.delimiters, passes(&template)) {
+                template.delimiters = Err(format!("in a simple conversation, {problem}"));
             }
         }
 
@@ -60,6 +70,9 @@ impl Template {
         };
         let (bare, with_system) =
             (text(&probe.messages[..2]), text(&[&[Message::new(Role::System, "Zq")], &probe.messages[..2]].concat()));
+        let mut inline = with_reasoning().messages;
+        inline[3].inline_reasoning();
+        template.prints_inline_reasoning = text(&inline).contains("Zqthought");
         template.prints_system = with_system.replace("Zqask", "").replace("Zqfirst", "").contains("Zq");
         template.has_default_system = template.prints_system && with_system.len() < bare.len();
         let bos = tokenizer.named_tokens.get("bos_token");
@@ -72,27 +85,42 @@ impl Template {
     }
 
     pub fn stops(&self) -> Vec<String> {
-        let stops = self.anatomy.iter().flat_map(|anatomy| {
-            anatomy.stops.iter().chain(anatomy.appended_stop.iter().filter(|_| anatomy.stops.is_empty()))
+        let stops = self.delimiters.iter().flat_map(|delimiters| {
+            delimiters.stops.iter().chain(delimiters.appended_stop.iter().filter(|_| delimiters.stops.is_empty()))
         });
         stops.cloned().collect()
     }
 
+    pub fn source(&self) -> &str {
+        &self.renderer.source
+    }
+
+    pub fn finds_replies(&self) -> bool {
+        self.delimiters.is_ok()
+    }
+
+    pub fn mentions(&self, word: &str) -> bool {
+        self.renderer.mentions(word)
+    }
+
     fn render(&self, conversation: &Conversation, generation_prompt: bool) -> Result<Rendered, Reject> {
-        if let Err(problem) = &self.anatomy
+        if let Err(problem) = &self.delimiters
             && conversation.messages.iter().any(Message::is_trained)
         {
             return Err(refusal(problem));
         }
         let mut rendered = self.renderer.render(conversation, generation_prompt).map_err(|error| {
+            if let Some(message) = conversation.messages.iter().find(|message| self.is_unnamed_role(message)) {
+                return message.unknown_role();
+            }
             let has_system = conversation.messages.first().is_some_and(|first| first.role == Role::System);
             let reject =
                 Reject::malformed("template_refused", format!("the chat template refuses it: {}", explain(&error)));
             let blames_system = has_system && reject.message.to_lowercase().contains("system");
             reject.help(if blames_system { "set the processor's `fold_system: true`" } else { "" })
         })?;
-        if let Ok(anatomy) = &self.anatomy {
-            anatomy.trim(&mut rendered, &conversation.messages, self.renderer.by_tags).map_err(
+        if let Ok(delimiters) = &self.delimiters {
+            delimiters.trim(&mut rendered, &conversation.messages, self.renderer.by_tags).map_err(
                 |(message, problem)| {
                     Reject::malformed("unclear_mask", format!("message {} cannot be trained: {problem}", message + 1))
                         .help("use another template, or name the token to end it with in `tokenizer.stop_token`")
@@ -103,14 +131,89 @@ impl Template {
     }
 
     pub fn apply(&self, conversation: &Conversation, generation_prompt: bool) -> Result<Prepared, Reject> {
-        let rendered = self.render(conversation, generation_prompt)?;
-        let is_whole = self.anatomy.is_ok() && is_plainly_whole(conversation, &rendered, self.prints_system);
-        let lost_reasoning = !is_whole && self.audit(conversation, generation_prompt)?;
-        let Rendered { mut text, stretches, escaped, .. } = rendered;
-        let trained = stretches.into_iter().filter(|stretch| conversation.messages[stretch.message].train);
-        let mut trained: Vec<_> = trained.map(|stretch| stretch.range).collect();
-        let spelled_at = if escaped { unescape(&mut text, &mut trained) } else { Vec::new() };
-        Ok(Prepared { chat: Chat { text, trained, tokens: Vec::new(), lost_reasoning }, spelled_at })
+        let unwrapped = self.without_result_wrappers(conversation);
+        let conversation = unwrapped.as_ref().unwrap_or(conversation);
+        let mut rendered = self.render(conversation, generation_prompt)?;
+        let is_whole = self.delimiters.is_ok() && is_plainly_whole(conversation, &rendered, self.prints_system);
+        let mut lost_reasoning = false;
+        if !is_whole {
+            self.check_roles(conversation, &rendered)?;
+            lost_reasoning = self.audit(conversation, generation_prompt)?;
+        }
+        let printed = printed_keys(&self.renderer, conversation, generation_prompt, &rendered);
+        let mut spans = if conversation.messages.iter().any(|message| message.is_trained() && message.is_weighted()) {
+            weights::spans(conversation, &rendered, &|changed| self.render(changed, generation_prompt))?
+        } else {
+            let trained = rendered.stretches.iter().filter(|stretch| conversation.messages[stretch.message].train);
+            trained.map(|stretch| WeightedSpan { range: stretch.range.clone(), weight: 1.0 }).collect()
+        };
+        if conversation.continues_reply {
+            rendered.text = self.up_to_end_of_last_reply(conversation)?;
+            spans.clear();
+        }
+        let mut spelled_at = Vec::new();
+        if rendered.escaped {
+            spelled_at = unescape(&mut rendered.text, spans.iter_mut().map(|span| &mut span.range));
+        }
+        Ok(Prepared { text: rendered.text, spans, lost_reasoning, spelled_at, printed })
+    }
+
+    /// As transformers' `continue_final_message`: the reply keeps the space at its end unless the template trims it.
+    fn up_to_end_of_last_reply(&self, conversation: &Conversation) -> Result<String, Reject> {
+        const END: &str = "Zqcontinues";
+        let mut marked = conversation.clone();
+        if let Some(last) = marked.messages.last_mut() {
+            last.content.to_mut().extend([END, " "]);
+        }
+        match self.render(&marked, false)?.text.rsplit_once(END) {
+            Some((text, rest)) => Ok(if rest.starts_with(' ') { text } else { text.trim_end() }.to_owned()),
+            None => Err(Reject::malformed("omitted_by_template", "the chat template leaves out the begun reply")
+                .help(OTHER_TEMPLATE)),
+        }
+    }
+
+    /// A copy in which no tool result spells the wrapper that the template writes. None if none does.
+    fn without_result_wrappers<'a>(&self, conversation: &Conversation<'a>) -> Option<Conversation<'a>> {
+        let wrapper = self.delimiters.as_ref().ok()?.result_wrapper.as_ref()?;
+        let is_wrapped = |message: &Message| message.role == Role::Tool && wrapper.unwrap(&message.content).is_some();
+        if !conversation.messages.iter().any(is_wrapped) {
+            return None;
+        }
+        let mut messages = Vec::new();
+        for message in &conversation.messages {
+            match wrapper.unwrap(&message.content).filter(|_| message.role == Role::Tool) {
+                Some(results) => {
+                    let with_content = |result: &str| Message { content: result.to_owned().into(), ..message.clone() };
+                    messages.extend(results.into_iter().map(with_content));
+                }
+                None => messages.push(message.clone()),
+            }
+        }
+        Some(conversation.with(messages))
+    }
+
+    /// Whether a message has a role that neither we nor the template know by name.
+    fn is_unnamed_role(&self, message: &Message) -> bool {
+        let role = &message.other_role;
+        message.role == Role::Other && !self.mentions(&format!("'{role}'")) && !self.mentions(&format!("\"{role}\""))
+    }
+
+    /// Many templates print any role. That is taken, but not where the role may be another word for the user or the
+    /// assistant, whose reply would go untrained.
+    fn check_roles(&self, conversation: &Conversation, rendered: &Rendered) -> Result<(), Reject> {
+        let messages = &conversation.messages;
+        let mut lower_text = None;
+        for (index, message) in messages.iter().enumerate().filter(|(_, message)| self.is_unnamed_role(message)) {
+            let before = messages[..index].last().map(|before| before.role);
+            let is_answered = messages.get(index + 1).is_some_and(Message::is_reply);
+            let stands_for_reply = before == Some(Role::User) && !is_answered;
+            let stands_for_user = !messages.iter().any(|message| message.role == Role::User);
+            let lower_text: &String = lower_text.get_or_insert_with(|| rendered.text.to_lowercase());
+            if stands_for_reply || stands_for_user || !lower_text.contains(&message.other_role.to_lowercase()) {
+                return Err(message.unknown_role());
+            }
+        }
+        Ok(())
     }
 
     /// The full proof: a second render, with a unique word in every part. Returns whether earlier reasoning was lost.
@@ -118,9 +221,10 @@ impl Template {
         let labelled = Labelled::new(conversation);
         let rendered = self.render(&labelled.conversation, generation_prompt)?;
         let messages = &conversation.messages;
-        let text_may_be_reasoning = self.anatomy.as_ref().is_ok_and(|anatomy| anatomy.prints_text_beside_calls);
+        let text_may_be_reasoning =
+            self.delimiters.as_ref().is_ok_and(|delimiters| delimiters.prints_text_beside_calls);
         let mut lost_reasoning = false;
-        for finding in labelled.findings(&rendered, self.anatomy.is_ok()) {
+        for finding in labelled.findings(&rendered, self.delimiters.is_ok()) {
             let (index, part) = match finding {
                 Finding::Omitted(index, part) => (index, part),
                 Finding::Misplaced(index) => {
@@ -136,10 +240,17 @@ impl Template {
                 lost_reasoning |= messages[index].is_trained();
                 continue;
             }
+            if messages[index].role == Role::Other && part == Part::Content {
+                return Err(messages[index].unknown_role());
+            }
             let which = |what: &str| format!("{what}message {} ({})", index + 1, messages[index].role.name());
+            let can_inline = self.prints_inline_reasoning && !messages[index].reasoning.is_empty();
             let (what, way_out) = match part {
                 Part::Tools => ("the tool list".to_owned(), ", or leave it out with `fields: {tools: null}`"),
-                Part::Reasoning => (which("the reasoning of "), ", or set sft's `reasoning` to `inline` or `drop`"),
+                Part::Reasoning if can_inline => {
+                    (which("the reasoning of "), ", or set sft's `reasoning` to `inline` or `drop`")
+                }
+                Part::Reasoning => (which("the reasoning of "), ", or set sft's `reasoning` to `drop`"),
                 Part::Call => (which("a tool call of "), ""),
                 Part::Content if index == 0 && messages[0].role == Role::System => {
                     (which(""), ", or set the processor's `fold_system: true`")

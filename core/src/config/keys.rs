@@ -75,6 +75,15 @@ pub struct Input {
     /// For each wanted name: a path, a Jinja string, or null to leave the field out.
     #[serde(default)]
     pub fields: BTreeMap<String, Option<String>>,
+    /// For each role in the data, the one that it stands for.
+    #[serde(default)]
+    pub roles: BTreeMap<String, RoleName>,
+    /// The key of the list of records, where a JSON file is one object; `a.b` for one inside another.
+    pub records: Option<String>,
+    /// Whether the cells of a table are quoted. By default CSV's are, and TSV's unless its first rows show otherwise.
+    pub quoting: Option<bool>,
+    /// The sheet of a workbook that has several.
+    pub sheet: Option<String>,
     /// Read only the first records.
     pub limit: Option<u64>,
     /// What the summary calls this input.
@@ -91,6 +100,16 @@ pub struct Input {
     pub split: Option<String>,
 }
 
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RoleName {
+    System,
+    Developer,
+    User,
+    Assistant,
+    Tool,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum InputFormat {
@@ -101,6 +120,8 @@ pub enum InputFormat {
     Arrow,
     Csv,
     Tsv,
+    /// An Excel workbook.
+    Xlsx,
     /// Plain text, a record for each line.
     #[serde(alias = "text", alias = "line")]
     Lines,

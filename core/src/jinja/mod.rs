@@ -1,5 +1,8 @@
 //! A Jinja environment that behaves as transformers' does. Chat templates, `fields` and `filter` all use it.
 
+mod compare;
+mod conditions;
+mod literal;
 mod methods;
 mod print;
 mod values;
@@ -10,6 +13,8 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Kwargs, Rest, ValueKind};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
 
+pub use conditions::RecipeTemplate;
+pub use literal::python_literal;
 pub use values::{Dict, List, convert};
 
 /// What one render may spend. A step or about 64 bytes of memory costs one unit.

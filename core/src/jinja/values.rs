@@ -15,16 +15,24 @@ pub struct Dict {
     pub entries: Vec<(Value, Value)>,
     /// Which message of a conversation this is, if it is one.
     pub message: Option<usize>,
+    /// How many of the last entries are further keys of a message.
+    pub extras: usize,
 }
 
 thread_local! {
     static FIRST_READ: Cell<Option<usize>> = const { Cell::new(None) };
+    static EXTRA_READ: Cell<bool> = const { Cell::new(false) };
 }
 
 impl Dict {
     /// The first message that this thread's template has looked into since the last call.
     pub fn take_first_read() -> Option<usize> {
         FIRST_READ.take()
+    }
+
+    /// Whether this thread's template has looked at a further key of a message since the last call.
+    pub fn take_extra_read() -> bool {
+        EXTRA_READ.take()
     }
 
     pub fn get(&self, name: &str) -> Option<&Value> {
@@ -40,6 +48,9 @@ impl Object for Dict {
     fn get_value_by_str(self: &Arc<Self>, name: &str) -> Option<Value> {
         if self.message.is_some() {
             FIRST_READ.set(FIRST_READ.get().or(self.message));
+        }
+        if self.entries[self.entries.len() - self.extras..].iter().any(|(key, _)| key.as_str() == Some(name)) {
+            EXTRA_READ.set(true);
         }
         self.get(name).cloned()
     }

@@ -91,6 +91,10 @@ impl Fit {
                     _ => to.copy(from, row),
                 }
             }
+            // Another input may have weights.
+            for to in &mut out.columns[rows.columns.len()..] {
+                to.end();
+            }
         }
         let last = out.len() - 1;
         let trains = |cells: &Cells| cells.words(last).iter().skip(1).any(|token| token & TRAINED != 0);

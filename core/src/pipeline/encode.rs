@@ -1,23 +1,22 @@
 //! One unit through the workers, and out in order.
 
-use std::io::Write;
 use std::sync::{Mutex, PoisonError};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result};
 use rayon::ScopeFifo;
 use serde_json::json;
 
 use super::ordered::Ordered;
 use super::plan::{Piece, Plan};
+use super::records::{FileNumber, NumberedBatch, batches};
+use super::rejects;
 use super::worker::Worker;
 use super::{Job, Progress};
-use crate::chat::TEMPLATE_UNUSABLE;
-use crate::config::OnError;
 use crate::manifest::{Counts, Records};
-use crate::processor::{Record, Reject, Rows, Verdict, random};
-use crate::read::{Batch, Request, Source};
-use crate::select::spool::{Entry, Spooled};
-use crate::steps::texts;
+use crate::processor::Rows;
+use crate::read::{KeysBeside, Request, Source};
+use crate::select::spool::{Origin, Spooled};
+use crate::write::Facts;
 
 /// A worker for each thread, so that its buffers stay in that core's cache.
 pub struct Workers<'j> {
@@ -31,49 +30,14 @@ pub struct Encoded {
     /// One of these two holds the rows.
     pub rows: Rows,
     pub spooled: Spooled,
+    /// For each of `rows`, whether it is the first of its record.
+    pub starts_record: Vec<bool>,
     pub records: Records,
     pub notes: Counts,
+    pub unread: Counts,
     /// Lines for `rejects.jsonl`.
     pub rejects: Vec<u8>,
-    /// For each column, whether any row has a value.
-    pub filled: Vec<bool>,
-}
-
-/// The seed of the record numbered `ordinal` among those read from a piece of the plan.
-pub fn record_seed(seed: u64, source: usize, lines_before: u64, ordinal: u64) -> u64 {
-    random(random(random(seed, source as u64), lines_before), ordinal)
-}
-
-/// The error for a record that stops the run, or none if the run goes on.
-pub fn fatal(job: &Job, source: &Source, line: u64, reject: &Reject) -> Option<anyhow::Error> {
-    let place = format!(
-        "{}:{line}",
-        if source.name.starts_with("hf://") { source.name.clone() } else { source.path.display().to_string() }
-    );
-    match reject.verdict {
-        Verdict::Failed if reject.reason == TEMPLATE_UNUSABLE => {
-            Some(job.recipe.error("tokenizer.chat_template", reject).into())
-        }
-        Verdict::Failed => Some(anyhow!("{place}: {reject}")),
-        Verdict::Rejected if job.recipe.on_error == OnError::Fail => {
-            Some(anyhow!("{place}: {reject}\n  help: to set such records aside, add `on_error: skip`"))
-        }
-        _ => None,
-    }
-}
-
-pub fn reject_line(
-    out: &mut impl Write,
-    file: &str,
-    line: u64,
-    reject: &Reject,
-    more: serde_json::Value,
-) -> std::io::Result<()> {
-    let verdict = if reject.verdict == Verdict::Dropped { "dropped" } else { "rejected" };
-    let mut entry =
-        json!({"file": file, "line": line, "verdict": verdict, "reason": reject.reason, "message": reject.message});
-    entry.as_object_mut().into_iter().for_each(|entry| entry.extend(more.as_object().cloned().unwrap_or_default()));
-    writeln!(out, "{entry}")
+    pub facts: Facts,
 }
 
 impl<'j> Workers<'j> {
@@ -81,63 +45,53 @@ impl<'j> Workers<'j> {
         Self { job, each: (0..rayon::current_num_threads()).map(|_| Mutex::new(None)).collect() }
     }
 
-    fn batch(
-        &self,
-        batch: &dyn Batch,
-        ordinals: std::ops::Range<u64>,
-        piece: &Piece,
-        source: &Source,
-    ) -> Result<Encoded> {
+    fn batch(&self, batch: &NumberedBatch, piece: &Piece, source: &Source) -> Result<Encoded> {
         let (job, slot) = (self.job, &self.each[rayon::current_thread_index().unwrap_or(0)]);
         // Taken out rather than held, since a processor that uses rayon may bring this thread back here.
         let taken = slot.lock().unwrap_or_else(PoisonError::into_inner).take();
         let mut worker = taken.unwrap_or_else(|| Worker::new(job));
-        let mut out = Encoded {
-            rows: Rows::new(&job.table.columns),
-            filled: vec![false; job.table.columns.len()],
-            ..Encoded::default()
-        };
-        let spools = job.spools();
-        for (index, ordinal) in ordinals.enumerate() {
-            let item = batch.item(index);
+        let (columns, spools) = (&job.table.columns, job.spools());
+        let mut out = Encoded { rows: Rows::new(columns), ..Encoded::default() };
+        for (index, item) in batch.items().enumerate() {
             let line = item.line;
+            let seed =
+                batch.seed(job.recipe.seed, FileNumber { input: piece.input, in_input: piece.file }, index, line);
             out.records.read += 1;
-            match worker.record(
-                piece.input,
-                item,
-                record_seed(job.recipe.seed, piece.source, piece.part.lines_before, ordinal),
-                &mut out.rows,
-            ) {
-                Ok(()) if spools => {
-                    let (entry, signature) = worker.index_entry();
-                    out.spooled.push(
-                        &out.rows,
-                        Entry { line, source: piece.source as u32, input: piece.input as u32, ..entry },
-                        signature,
-                    );
-                    out.filled
-                        .iter_mut()
-                        .zip(&out.rows.columns)
-                        .for_each(|(filled, cells)| *filled |= cells.ends.last() != Some(&0));
-                    out.rows.truncate(0);
-                }
-                Ok(()) => {}
+            let mut kept = match worker.record(piece.input, item, seed, &mut out.rows) {
+                Ok(kept) => kept,
                 Err(reject) => {
-                    fatal(job, source, line, &reject).map_or(Ok(()), Err)?;
-                    out.records.lose(&reject.reason, reject.verdict == Verdict::Rejected);
-                    let record = batch.item(index).value.map(Record).ok();
-                    let texts = record.iter().flat_map(|record| texts(record, &job.lanes[piece.input].wanted));
-                    let excerpt: String = texts.flat_map(|text| text.chars().chain([' '])).take(120).collect();
-                    reject_line(&mut out.rejects, &source.name, line, &reject, json!({"excerpt": excerpt.trim_end()}))?;
+                    if let Some(error) = rejects::fatal(job, piece.input, source, line, &reject) {
+                        return Err(error);
+                    }
+                    out.records.count_lost(&reject);
+                    let excerpt = batch.item(index).value.map(rejects::excerpt).unwrap_or_default();
+                    rejects::write_line(&mut out.rejects, &source.name, line, &reject, json!({"excerpt": excerpt}))?;
+                    continue;
+                }
+            };
+            for path in kept.account.paths() {
+                match out.unread.get_mut(path) {
+                    Some(count) => *count += 1,
+                    None => drop(out.unread.insert(path.to_owned(), 1)),
                 }
             }
+            if spools {
+                let added = Facts::of(&out.rows, columns).and_then(|facts| out.facts.add(&facts, columns));
+                added.with_context(|| format!("{}:{line}", source.path.display()))?;
+                out.spooled.push(&out.rows, Origin { input: piece.input, source: piece.source, line }, kept.keys);
+                out.rows.truncate(0);
+            } else {
+                out.starts_record.push(true);
+                out.starts_record.resize(out.rows.len(), false);
+            }
         }
-        out.notes = worker.session.notes.take();
+        out.notes = worker.host.notes.take();
         *slot.lock().unwrap_or_else(PoisonError::into_inner) = Some(worker);
         Ok(out)
     }
 
     /// Reads on this thread, processes on all, and hands the results to `consume` in the order of the input.
+    /// Returns the keys that stood beside an input's `records`, with the number of files that have each.
     pub fn unit<'s>(
         &'s self,
         scope: &ScopeFifo<'s>,
@@ -145,35 +99,35 @@ impl<'j> Workers<'j> {
         unit: usize,
         progress: &Progress,
         mut consume: impl FnMut(Encoded) -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<Counts> {
         let mut window = Ordered::new(scope, 8);
-        let mut settle = |window: &mut Ordered<Encoded>, drain| {
+        let mut hand_over = |window: &mut Ordered<Encoded>, drain| {
             while let Some(encoded) = window.pop(drain)? {
                 consume(encoded)?;
             }
             anyhow::Ok(())
         };
+        let mut keys_beside = Counts::new();
         for piece in &plan.units[unit] {
             let source = &plan.sources[piece.source];
             let request = Request {
                 part: Some(piece.part.clone()),
-                fields: self.job.lanes[piece.input].wanted.clone(),
+                loads_column: Some(self.job.inputs[piece.input].loads_column.clone()),
+                keys_beside: KeysBeside::default(),
                 progress: progress.done.clone(),
             };
-            let (mut read, limit) = (0, piece.records.unwrap_or(u64::MAX));
-            for batch in source.open(&request).unwrap_or_else(|error| Box::new(std::iter::once(Err(error)))) {
+            for batch in batches(source, &request, piece.records.unwrap_or(u64::MAX)) {
                 // An error in an earlier record comes first, however far the reader has run ahead.
-                let batch = batch.or_else(|error| settle(&mut window, true).and(Err(error)))?;
-                let ordinals = read..limit.min(read + batch.count() as u64);
-                read = ordinals.end;
-                window.push(batch.size(), move || self.batch(&*batch, ordinals, piece, source));
-                settle(&mut window, false)?;
-                if read == limit {
-                    break;
-                }
+                let batch = batch.or_else(|error| hand_over(&mut window, true).and(Err(error)))?;
+                window.push(batch.size(), move || self.batch(&batch, piece, source));
+                hand_over(&mut window, false)?;
+            }
+            for key in request.keys_beside.take() {
+                *keys_beside.entry(format!("{key} (beside the records)")).or_default() += 1;
             }
         }
-        settle(&mut window, true)?;
-        plan.check_unchanged(unit)
+        hand_over(&mut window, true)?;
+        plan.check_unchanged(unit)?;
+        Ok(keys_beside)
     }
 }

@@ -3,11 +3,11 @@
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
-use super::trial::each_record;
+use super::records::each_record;
 use crate::config::Recipe;
+use crate::example::Ledger;
 use crate::processor::{Record, Role, Value, as_text};
-use crate::select::Evaluation;
-use crate::steps::texts;
+use crate::select::ContaminationIndex;
 
 /// The texts that a processor would put together from an evaluation record: a question with its options, or a list of words.
 fn joined_texts(record: &Record, mapped: &[String]) -> Vec<String> {
@@ -20,15 +20,19 @@ fn joined_texts(record: &Record, mapped: &[String]) -> Vec<String> {
     questions.map(|question| question.content.into_owned()).chain(sentences).collect()
 }
 
-pub fn evaluation(recipe: &Recipe) -> Result<Option<Evaluation>> {
+pub fn evaluation(recipe: &Recipe) -> Result<Option<ContaminationIndex>> {
     let Some(keys) = &recipe.decontaminate else { return Ok(None) };
-    let mut evaluation = Evaluation::new(keys.ngram.get());
+    let mut evaluation = ContaminationIndex::new(keys.ngram.get());
     for (index, input) in keys.against.iter().enumerate() {
         let mapped: Vec<String> =
             input.fields.iter().filter(|(_, origin)| origin.is_some()).map(|(name, _)| name.clone()).collect();
-        each_record(recipe, &format!("decontaminate.against[{index}]"), input, |place, record| {
+        each_record(recipe, &format!("decontaminate.against[{index}]"), input, |source, line, record| {
             let joined = joined_texts(record, &mapped);
-            evaluation.add(&[texts(record, &mapped), joined.iter().map(String::as_str).collect()].concat(), place)
+            let all = crate::shapes::other(record, &mapped, &mut Ledger::default());
+            evaluation.add(
+                &[all.texts(), joined.iter().map(String::as_str).collect()].concat(),
+                format!("{}:{line}", source.name),
+            )
         })?;
     }
     ensure!(

@@ -11,16 +11,18 @@ use itertools::Itertools;
 use super::sink::Written;
 use super::stages::{Receipt, Run};
 use super::{Job, Stage};
-use crate::manifest::{FORMAT_VERSION, FileHash, Histogram, MANIFEST, Manifest, REJECTS, REPORT, add_counts, hash};
+use crate::manifest::{
+    FORMAT_VERSION, FileHash, Histogram, MANIFEST, Manifest, REJECTS, REPORT, Records, add_counts, add_paths, hash,
+};
 use crate::processor::{Kind, Vocabulary};
 use crate::show::report;
-use crate::write::{Format, SplitFiles, Table};
+use crate::write::{Format, OutputSchema, SplitFiles};
 
 pub fn finish(run: &mut Run) -> Result<Box<Manifest>> {
-    if let Some(published) = run.folder.be_alone()? {
+    if let Some(published) = run.folder.wait_for_other_workers()? {
         return Ok(published);
     }
-    let (job, table, scratch) = (run.job, run.table()?, run.folder.scratch()?);
+    let (job, table, scratch) = (run.job, run.final_schema()?, run.folder.scratch()?);
     let mut manifest = Box::new(Manifest {
         format_version: FORMAT_VERSION,
         identity: job.identity(run.plan)?,
@@ -29,6 +31,7 @@ pub fn finish(run: &mut Run) -> Result<Box<Manifest>> {
         columns: table.outputs.iter().map(|output| output.name.clone()).collect(),
         records: Default::default(),
         notes: Default::default(),
+        unread: Default::default(),
         notices: Vec::new(),
         totals: Default::default(),
         splits: BTreeMap::new(),
@@ -36,25 +39,11 @@ pub fn finish(run: &mut Run) -> Result<Box<Manifest>> {
         lengths: Vec::new(),
         files: Vec::new(),
     });
-    let (mut written, mut rejects) = (Vec::new(), File::create(scratch.path().join(REJECTS))?);
-    for stage in [Stage::Encode, Stage::Select, Stage::Write] {
-        for task in 0..run.tasks(stage)?.len() {
-            let (receipt, folder): (Receipt, _) = (run.folder.receipt(stage, task)?, run.folder.task(stage, task));
-            manifest.records.add(&receipt.records);
-            add_counts(&mut manifest.notes, &receipt.notes);
-            manifest.mixture.extend(receipt.selection.mixture);
-            let samples_are_needed = written.iter().all(|(_, earlier): &(_, Written)| earlier.samples.is_empty());
-            let lighten =
-                |task: Written| if samples_are_needed { task } else { Written { samples: Vec::new(), ..task } };
-            written.extend(receipt.written.map(|task| (folder.clone(), lighten(task))));
-            if stage != Stage::Write {
-                io::copy(&mut File::open(folder.join(REJECTS))?, &mut rejects)?;
-            }
-        }
-    }
+    let written = add_up_receipts(run, &mut manifest, &mut File::create(scratch.path().join(REJECTS))?)?;
     let mut moves = name_shards(&mut manifest, &written);
     let shown_rejects = first_rejects(&scratch.path().join(REJECTS))?;
-    if let Err(error) = check_usable(&manifest, &table, &shown_rejects) {
+    if let Err(error) = check_books(&manifest, &written).and_then(|()| check_usable(&manifest, &table, &shown_rejects))
+    {
         drop(scratch);
         run.folder.abandon()?;
         return Err(error);
@@ -74,6 +63,53 @@ pub fn finish(run: &mut Run) -> Result<Box<Manifest>> {
     moves.extend(own.into_iter().chain([(scratch.keep().join(MANIFEST), MANIFEST.to_owned())]));
     run.folder.publish(moves)?;
     Ok(manifest)
+}
+
+/// Returns what each task wrote, with its folder.
+fn add_up_receipts(run: &Run, manifest: &mut Manifest, rejects: &mut File) -> Result<Vec<(PathBuf, Written)>> {
+    let stages: &[Stage] =
+        if run.encodes_again()? { &[Stage::Write] } else { &[Stage::Encode, Stage::Select, Stage::Write] };
+    let mut written = Vec::new();
+    let mut has_samples = false;
+    for &stage in stages {
+        for task in 0..run.tasks(stage)?.len() {
+            let (receipt, folder): (Receipt, _) = (run.folder.receipt(stage, task)?, run.folder.task(stage, task));
+            manifest.records.add(&receipt.records);
+            add_counts(&mut manifest.notes, &receipt.notes);
+            add_paths(&mut manifest.unread, &receipt.unread);
+            manifest.mixture.extend(receipt.selection.mixture);
+            if receipt.records.dropped + receipt.records.rejected > 0 {
+                io::copy(&mut File::open(folder.join(REJECTS))?, rejects)?;
+            }
+            if let Some(mut task) = receipt.written {
+                manifest.records.kept += task.records;
+                // The report shows those of one task.
+                if has_samples {
+                    task.samples.clear();
+                }
+                has_samples |= !task.samples.is_empty();
+                written.push((folder, task));
+            }
+        }
+    }
+    Ok(written)
+}
+
+/// Every record and token that went in must have come out somewhere.
+fn check_books(manifest: &Manifest, written: &[(PathBuf, Written)]) -> Result<()> {
+    let Records { read, kept, dropped, rejected, .. } = manifest.records;
+    let help = "its work files were damaged, or this is a bug; they are cleared, so run it again";
+    if read != kept + dropped + rejected {
+        bail!(
+            "the books do not balance: {read} records were read, but {kept} written, {dropped} dropped and {rejected} rejected\n  help: {help}"
+        );
+    }
+    let taken: u64 = written.iter().map(|(_, task)| task.tokens_taken).sum();
+    let placed = manifest.totals.tokens + manifest.totals.dropped_tokens;
+    if taken != placed {
+        bail!("the books do not balance: the kept records have {taken} tokens, but the rows {placed}\n  help: {help}");
+    }
+    Ok(())
 }
 
 /// Enters every shard in the manifest, and returns where each file is and what it is to be called.
@@ -127,7 +163,7 @@ fn first_rejects(path: &Path) -> Result<Vec<serde_json::Value>> {
     Ok(shown)
 }
 
-fn check_usable(manifest: &Manifest, table: &Table, rejects: &[serde_json::Value]) -> Result<()> {
+fn check_usable(manifest: &Manifest, table: &OutputSchema, rejects: &[serde_json::Value]) -> Result<()> {
     let (records, totals) = (&manifest.records, &manifest.totals);
     if totals.rows == 0 {
         let reasons = records
@@ -158,7 +194,8 @@ fn notices(job: &Job, manifest: &Manifest, passed_over: &[String]) -> Vec<String
     let (recipe, mut notices) = (&job.recipe, Vec::new());
     if let Some(model) = &job.model {
         let (tokenizer, stops) = (&model.tokenizer, job.stops());
-        for (input, _) in recipe.input.iter().zip(&job.lanes).filter(|(_, lane)| lane.columns[0].kind == Kind::Document)
+        for (input, _) in
+            recipe.input.iter().zip(&job.inputs).filter(|(_, pipeline)| pipeline.columns[0].kind == Kind::Document)
         {
             let chosen = input.processor.as_ref().or(recipe.processor.as_ref()).filter(|named| named.name == "pt");
             let eos = tokenizer.named_tokens.get("eos_token").map(String::as_str);

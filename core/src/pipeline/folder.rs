@@ -184,7 +184,7 @@ impl Folder {
                 std::thread::sleep(std::time::Duration::from_millis(20));
                 continue;
             };
-            match alone.settle(plan, options) {
+            match alone.recover_and_claim(plan, options) {
                 Ok(Some(manifest)) => return Ok(Claim::UpToDate(manifest)),
                 Ok(None) if options.is_one_of_many() => {}
                 Ok(None) => return Ok(Claim::Ours(alone.into())),
@@ -208,7 +208,7 @@ impl Folder {
     }
 
     /// With the lock held alone: completes a commit that was cut short, then claims the folder unless it is up to date.
-    fn settle(&self, plan: &Plan, options: &RunOptions) -> Result<Option<Box<Manifest>>> {
+    fn recover_and_claim(&self, plan: &Plan, options: &RunOptions) -> Result<Option<Box<Manifest>>> {
         if self.work.join(COMMIT).exists() {
             self.apply_commit()?;
         }
@@ -307,7 +307,7 @@ impl Folder {
     }
 
     /// Waits for the other workers to leave. Returns the manifest if one of them has published the output.
-    pub fn be_alone(&mut self) -> Result<Option<Box<Manifest>>> {
+    pub fn wait_for_other_workers(&mut self) -> Result<Option<Box<Manifest>>> {
         if self.lock.try_lock().is_err() {
             self.lock.unlock().and_then(|()| self.lock.lock())?;
         }

@@ -3,28 +3,28 @@
 use anyhow::{Result, ensure};
 use serde_json::json;
 
+use super::chat_tokenizer::DEFAULT_DATE;
 use super::evaluation::evaluation;
-use super::lane::{Lane, processor_of, shared_columns};
-use super::model::DEFAULT_DATE;
+use super::host::EngineHost;
+use super::input::{InputPipeline, processor_of, shared_columns};
 use super::plan::Plan;
-use super::session::Session;
-use super::{Model, Outcome};
+use super::{ChatTokenizer, Outcome};
 use crate::config::{ControlTokens, Dedup, Recipe};
 use crate::manifest::{FileHash, Fingerprints, Identity, Manifest};
 use crate::processor::{Kind, Vocabulary};
 use crate::registry::Registry;
-use crate::select::Evaluation;
+use crate::select::ContaminationIndex;
 use crate::steps::Steps;
 use crate::tokenizer::Tokenizer;
-use crate::write::{Table, loading_lines};
+use crate::write::{OutputSchema, loading_lines};
 
 pub struct Job {
     pub recipe: Recipe,
-    pub model: Option<Model>,
-    pub(super) lanes: Vec<Lane>,
+    pub model: Option<ChatTokenizer>,
+    pub(super) inputs: Vec<InputPipeline>,
     pub(super) steps: Steps,
-    pub(super) table: Table,
-    pub(super) evaluation: Option<Evaluation>,
+    pub(super) table: OutputSchema,
+    pub(super) evaluation: Option<ContaminationIndex>,
     plugins: Vec<FileHash>,
 }
 
@@ -47,19 +47,23 @@ impl Job {
             );
         }
         let steps = Steps::new(recipe)?;
-        let load = |keys| Model::load(keys, &recipe.origin.base, recipe.control_tokens == ControlTokens::Parse);
+        let load = |keys| ChatTokenizer::load(keys, &recipe.origin.base, recipe.control_tokens == ControlTokens::Parse);
         let model = recipe
             .tokenizer
             .as_ref()
             .map(load)
             .transpose()
             .map_err(|(key, error)| recipe.error(&format!("tokenizer.{key}"), error))?;
-        let session = Session::new(model.as_ref(), false, false);
-        let lanes = (0..recipe.input.len())
-            .map(|input| Lane::new(recipe, input, &registry, &session, &steps))
+        let host = EngineHost::new(model.as_ref());
+        let mut inputs = (0..recipe.input.len())
+            .map(|input| InputPipeline::new(recipe, input, &registry, &host, &steps))
             .collect::<Result<Vec<_>>>()?;
-        let table = Table::new(recipe, shared_columns(recipe, &lanes)?, model.as_ref().map(|model| &model.tokenizer))?;
-        let frame = session.specials().prefix.len() + session.specials().suffix.len();
+        let table =
+            OutputSchema::new(recipe, shared_columns(recipe, &inputs)?, model.as_ref().map(|model| &model.tokenizer))?;
+        for pipeline in &mut inputs {
+            pipeline.kept_fields.retain(|name| !table.leaves_out(name));
+        }
+        let frame = host.specials().prefix.len() + host.specials().suffix.len();
         ensure!(
             recipe.max_length.is_none_or(|length| length.get() > frame),
             recipe.error("max_length", "it leaves no room beside the special tokens")
@@ -68,23 +72,23 @@ impl Job {
             !recipe.mixes() || table.kinds().iter().any(|kind| kind.has_tokens()),
             recipe.error("mix", "mixing is by tokens, and this processor makes none")
         );
-        drop(session);
-        Ok(Self { recipe: recipe.clone(), model, lanes, steps, table, evaluation: evaluation(recipe)?, plugins })
+        drop(host);
+        Ok(Self { recipe: recipe.clone(), model, inputs, steps, table, evaluation: evaluation(recipe)?, plugins })
     }
 
     pub fn tokenizer(&self) -> Option<&Tokenizer> {
         self.model.as_ref().map(|model| &model.tokenizer)
     }
 
-    /// The names of the columns that will be written, optional ones included.
+    /// The names of the columns that will be written, optional ones included, but for the weights that few sets have.
     pub fn output_columns(&self) -> Vec<String> {
-        self.table.outputs.iter().map(|output| output.name.clone()).collect()
+        self.table.without_weights().outputs.iter().map(|output| output.name.clone()).collect()
     }
 
     /// Whether rows wait in spools until the whole corpus is known, rather than going straight to shards.
     pub(super) fn spools(&self) -> bool {
         let recipe = &self.recipe;
-        let has_optional = self.table.columns.iter().any(|column| column.optional);
+        let has_optional = self.table.columns.iter().any(|column| column.optional || column.kind == Kind::Nested);
         recipe.dedup.is_some() || recipe.shuffle || recipe.mixes() || !recipe.split.is_empty() || has_optional
     }
 
@@ -99,7 +103,7 @@ impl Job {
             "target": self.table.target, "format": self.table.format, "columns": output.columns,
             "shard_size": output.shard_size, "shard_rows": output.shard_rows,
         });
-        recipe["overflow"] = json!(self.recipe.max_length.map(|_| self.lanes[0].fit.overflow));
+        recipe["overflow"] = json!(self.recipe.max_length.map(|_| self.inputs[0].fit.overflow));
         if let Some(keys) = &self.recipe.tokenizer {
             recipe["tokenizer"]["date"] = keys.date.as_deref().unwrap_or(DEFAULT_DATE).into();
         }
@@ -114,7 +118,8 @@ impl Job {
     }
 
     pub(super) fn stops(&self) -> Vec<String> {
-        let makes_chats = self.lanes.iter().any(|lane| matches!(lane.columns[0].kind, Kind::Sample | Kind::Tokens));
+        let makes_chats =
+            self.inputs.iter().any(|pipeline| matches!(pipeline.columns[0].kind, Kind::Sample | Kind::Tokens));
         self.model
             .as_ref()
             .filter(|_| makes_chats)

@@ -1,18 +1,23 @@
 //! Runs a recipe. [`run`] is the template method; `worker.rs` has the steps for one record.
 
+mod accounting;
+mod chat_tokenizer;
 mod encode;
 mod evaluation;
 mod finish;
 mod folder;
+mod host;
+mod identity;
+mod input;
 mod job;
-mod lane;
-mod model;
 mod ordered;
 mod plan;
 mod progress;
-mod session;
+mod records;
+mod rejects;
 mod sink;
 mod stages;
+mod survey;
 mod trial;
 mod worker;
 
@@ -21,11 +26,13 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+pub use chat_tokenizer::ChatTokenizer;
+pub use host::EngineHost;
 pub use job::Job;
-pub use model::Model;
 pub use progress::Progress;
-pub use session::Session;
-pub use trial::{Tried, each_text};
+pub use records::each_text;
+pub use survey::TextUse;
+pub use trial::TriedRecord;
 
 use crate::config::Recipe;
 use crate::manifest::Manifest;
@@ -88,6 +95,9 @@ pub fn run(recipe: &Recipe, options: &RunOptions) -> Result<Outcome> {
         options.progress.start("loading", 0);
         let (job, plan) = rayon::join(|| Job::new(recipe), || Plan::new(recipe, options.is_one_of_many()));
         let (mut job, plan) = (job?, plan?);
+        for input in 0..recipe.input.len() {
+            job.check_text_is_read(input, plan.sources_of(input).map(Ok))?;
+        }
         let folder = match Folder::claim(recipe, &job.identity(&plan)?, &plan, options)? {
             Claim::UpToDate(manifest) => return Ok(job.outcome(manifest, true, 0)),
             Claim::Ours(folder) => *folder,

@@ -10,6 +10,7 @@ use serde_json::Value;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::folder::saved_plan;
+use super::records::batches;
 use crate::config::{Input, PadTo, Recipe};
 use crate::manifest::{FileHash, InputFingerprint};
 use crate::processor::json_text;
@@ -18,7 +19,9 @@ use crate::read::{Listing, Part, Request, Source, discover};
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Piece {
     pub input: usize,
+    /// Its file's number in the plan, and among those of its input.
     pub source: usize,
+    pub file: usize,
     pub part: Part,
     /// Stop after this many records.
     pub records: Option<u64>,
@@ -35,7 +38,31 @@ pub struct Plan {
     pub passed_over: Vec<String>,
     /// What tells a worker, without hashing every file again, that this plan still holds.
     recipe: Value,
-    stamps: Vec<(PathBuf, Option<(u64, SystemTime)>)>,
+    stamps: Vec<Stamp>,
+}
+
+/// A file's size and time, which change when it does.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Stamp {
+    #[serde(with = "crate::read::any_path")]
+    path: PathBuf,
+    bytes: Option<u64>,
+    modified: Option<SystemTime>,
+}
+
+impl Stamp {
+    fn of(path: &Path) -> Self {
+        let file = path.metadata().ok();
+        Self {
+            path: path.to_owned(),
+            bytes: file.as_ref().map(|file| file.len()),
+            modified: file.and_then(|file| file.modified().ok()),
+        }
+    }
+
+    fn holds(&self) -> bool {
+        Self::of(&self.path) == *self
+    }
 }
 
 /// Batches padded together and files with a set number of rows must run on across units, so there is only one.
@@ -55,12 +82,13 @@ pub fn list(recipe: &Recipe, key: &str, input: &Input) -> Result<Listing> {
     })
 }
 
-fn stamp(path: &Path) -> (PathBuf, Option<(u64, SystemTime)>) {
-    (path.to_owned(), path.metadata().ok().and_then(|file| Some((file.len(), file.modified().ok()?))))
+struct Surveyed {
+    source: Source,
+    hash: FileHash,
+    parts: Vec<Part>,
+    /// How many of its records are read, if not all.
+    records: Option<u64>,
 }
-
-/// A file, its parts, and how many of its records are read if not all.
-type Surveyed = (Source, FileHash, Vec<Part>, Option<u64>);
 
 /// Reads no further than the limit, so that trying a recipe on a huge input is quick.
 fn survey_head(listing: &Listing, mut wanted: u64) -> Result<Vec<Surveyed>> {
@@ -69,19 +97,10 @@ fn survey_head(listing: &Listing, mut wanted: u64) -> Result<Vec<Surveyed>> {
         && let Some(source) = sources.next().transpose()?
     {
         let (mut hasher, mut records, request) = (Xxh3Default::new(), 0, Request::default());
-        let mut batches = source.open(&request)?;
-        while records < wanted
-            && let Some(batch) = batches.next().transpose()?
-        {
-            for item in (0..batch.count()).take((wanted - records) as usize).map(|index| batch.item(index)) {
-                hasher.update(
-                    format!(
-                        "{} {}",
-                        item.line,
-                        item.value.map_or_else(|reject| reject.message, |value| json_text(&value))
-                    )
-                    .as_bytes(),
-                );
+        for batch in batches(&source, &request, wanted) {
+            for item in batch?.items() {
+                let content = item.value.map_or_else(|reject| reject.message, |value| json_text(&value));
+                hasher.update(format!("{} {content}", item.line).as_bytes());
                 records += 1;
             }
         }
@@ -89,21 +108,22 @@ fn survey_head(listing: &Listing, mut wanted: u64) -> Result<Vec<Surveyed>> {
         let part =
             Part { range: None, lines_before: 0, bytes: request.progress.load(std::sync::atomic::Ordering::Relaxed) };
         let hash = FileHash { path: source.name.clone(), bytes: 0, hash: format!("{:032x}", hasher.digest128()) };
-        surveyed.push((source, hash, vec![part], Some(records)));
+        surveyed.push(Surveyed { source, hash, parts: vec![part], records: Some(records) });
     }
     Ok(surveyed)
 }
 
 fn survey(recipe: &Recipe, listing: &Listing, input: &Input) -> Result<(InputFingerprint, Vec<Surveyed>)> {
     let whole = |source: Source| {
-        Ok((source.clone(), FileHash::of(&source.path, &source.name)?, source.parts(unit_bytes(recipe))?, None))
+        let (hash, parts) = (FileHash::of(&source.path, &source.name)?, source.parts(unit_bytes(recipe))?);
+        Ok(Surveyed { source, hash, parts, records: None })
     };
     let files = match input.limit {
         Some(limit) => survey_head(listing, limit)?,
         None => listing.sources().collect::<Result<Vec<_>>>()?.into_par_iter().map(whole).collect::<Result<_>>()?,
     };
     Ok((
-        InputFingerprint { files: files.iter().map(|(_, hash, ..)| hash.clone()).collect(), commit: listing.commit() },
+        InputFingerprint { files: files.iter().map(|file| file.hash.clone()).collect(), commit: listing.commit() },
         files,
     ))
 }
@@ -111,8 +131,8 @@ fn survey(recipe: &Recipe, listing: &Listing, input: &Input) -> Result<(InputFin
 impl Plan {
     /// With `trust_saved`, the plan of an unfinished run serves if no file's size or time has changed.
     pub fn new(recipe: &Recipe, trust_saved: bool) -> Result<Self> {
-        let described = serde_json::json!([recipe, recipe.origin.base]);
-        let holds = |plan: &Plan| plan.recipe == described && plan.stamps.iter().all(|old| stamp(&old.0) == *old);
+        let described = serde_json::json!([recipe, recipe.origin.base.to_string_lossy()]);
+        let holds = |plan: &Plan| plan.recipe == described && plan.stamps.iter().all(Stamp::holds);
         if let Some(plan) = trust_saved.then(|| saved_plan(recipe)).flatten().filter(holds) {
             return Ok(plan);
         }
@@ -131,7 +151,7 @@ impl Plan {
             let (fingerprint, files) = survey(recipe, &listing, keys)?;
             plan.passed_over.extend(listing.passed_over);
             plan.inputs.push(fingerprint);
-            for (source, _, parts, records) in files {
+            for (file, Surveyed { source, parts, records, .. }) in files.into_iter().enumerate() {
                 for part in parts {
                     if filled >= unit_bytes(recipe) {
                         plan.units.push(Vec::new());
@@ -141,11 +161,12 @@ impl Plan {
                     plan.units.last_mut().expect("one was pushed").push(Piece {
                         input,
                         source: plan.sources.len(),
+                        file,
                         part,
                         records,
                     });
                 }
-                plan.stamps.push(stamp(&source.path));
+                plan.stamps.push(Stamp::of(&source.path));
                 plan.sources.push(source);
             }
         }
@@ -153,17 +174,25 @@ impl Plan {
             let (fingerprint, files) =
                 survey(recipe, &list(recipe, &format!("decontaminate.against[{index}]"), keys)?, keys)?;
             plan.evaluation.push(fingerprint);
-            plan.stamps.extend(files.iter().map(|(source, ..)| stamp(&source.path)));
+            plan.stamps.extend(files.iter().map(|file| Stamp::of(&file.source.path)));
         }
         Ok(plan)
     }
 
+    pub fn sources_of(&self, input: usize) -> impl Iterator<Item = Source> {
+        let before: usize = self.inputs[..input].iter().map(|input| input.files.len()).sum();
+        self.sources.iter().skip(before).take(self.inputs[input].files.len()).cloned()
+    }
+
     /// Rows from a file that changed under the run would not be those that the manifest describes.
     pub fn check_unchanged(&self, unit: usize) -> Result<()> {
-        let changed =
-            self.units[unit].iter().map(|piece| &self.stamps[piece.source]).find(|old| stamp(&old.0) != **old);
-        changed.map_or(Ok(()), |(path, _)| {
-            Err(anyhow::anyhow!("{} changed during the run\n  help: run again once it is at rest", path.display()))
-        })
+        for stamp in self.units[unit].iter().map(|piece| &self.stamps[piece.source]) {
+            anyhow::ensure!(
+                stamp.holds(),
+                "{} changed during the run\n  help: run again once it is at rest",
+                stamp.path.display()
+            );
+        }
+        Ok(())
     }
 }

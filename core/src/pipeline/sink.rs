@@ -15,7 +15,7 @@ use crate::manifest::{FileHash, FileHasher, Histogram, Totals, histogram_bucket}
 use crate::pack::Packer;
 use crate::processor::{IGNORED, Kind, Rows, TRAINED};
 use crate::show::RowView;
-use crate::write::{Block, Format, Shard, Table};
+use crate::write::{Block, Format, OutputSchema, Shard};
 
 /// Rows are encoded this many bytes at a time. That is also a Parquet row group.
 const BLOCK_BYTES: u64 = 1 << 20;
@@ -29,6 +29,10 @@ pub struct Written {
     pub split: String,
     /// The files of each shard, in the task's folder.
     pub shards: Vec<Vec<FileHash>>,
+    /// The records that have a row here, and in no earlier task.
+    pub records: u64,
+    /// Before packing.
+    pub tokens_taken: u64,
     pub totals: Totals,
     pub lengths: Histogram,
     pub samples: Vec<RowView>,
@@ -58,7 +62,7 @@ impl Open {
 
 pub struct Sink<'a, 's> {
     job: &'s Job,
-    table: &'s Table,
+    table: &'s OutputSchema,
     format: &'static Format,
     folder: &'a Path,
     packer: Option<Packer>,
@@ -74,31 +78,31 @@ pub struct Sink<'a, 's> {
     written: Written,
 }
 
-/// Tokens, and how many of them the loss covers.
-fn count(table: &Table, rows: &Rows) -> (u64, u64) {
-    let is_trained = |word: &&u32| **word & TRAINED != 0;
-    let (mut tokens, mut trained) = (0, 0);
+/// What a block of rows holds.
+fn count(table: &OutputSchema, rows: &Rows) -> Totals {
+    let mut totals = Totals { rows: rows.len() as u64, ..Totals::default() };
     for cells in rows.columns.iter().take(table.columns.len()) {
-        tokens += if cells.kind.has_tokens() { cells.words.len() } else { 0 };
-        trained += match cells.kind {
+        if cells.kind.has_tokens() {
+            totals.tokens += cells.words.len() as u64;
+        }
+        totals.trained_tokens += match cells.kind {
             Kind::Target => cells.words.len(),
             Kind::Labels => cells.words.iter().filter(|label| **label as i32 != IGNORED).count(),
-            _ => cells.words.iter().filter(is_trained).count(),
-        };
+            Kind::Weights => 0,
+            _ => cells.words.iter().filter(|word| **word & TRAINED != 0).count(),
+        } as u64;
     }
     if table.columns[0].kind.is_causal() {
-        let cells = &rows.columns[0];
-        let lengths = rows.columns.get(1).filter(|_| table.packed).map(|lengths| &lengths.words);
-        let ends = lengths.map(|lengths| {
-            lengths
-                .iter()
-                .scan(0, |end, length| Some(*end + *length as usize).inspect(|next| *end = *next))
-                .collect::<Vec<_>>()
-        });
-        let starts = [0].iter().chain(ends.as_ref().unwrap_or(&cells.ends));
-        trained -= starts.filter_map(|start| cells.words.get(*start)).filter(is_trained).count();
+        // Nothing comes before a sample's first token to predict it.
+        for row in 0..rows.len() {
+            let (tokens, mut start) = (rows.columns[0].words(row), 0);
+            for length in [0].iter().chain(table.sample_lengths(rows, row)) {
+                start += *length as usize;
+                totals.trained_tokens -= u64::from(tokens.get(start).is_some_and(|first| first & TRAINED != 0));
+            }
+        }
     }
-    (tokens as u64, trained as u64)
+    totals
 }
 
 impl<'a, 's> Sink<'a, 's> {
@@ -106,7 +110,7 @@ impl<'a, 's> Sink<'a, 's> {
     pub fn new(
         scope: &'a ScopeFifo<'s>,
         job: &'s Job,
-        table: &'s Table,
+        table: &'s OutputSchema,
         folder: &'a Path,
         split: &str,
         row_offset: u64,
@@ -120,8 +124,8 @@ impl<'a, 's> Sink<'a, 's> {
             packer: recipe
                 .pack
                 .zip(recipe.max_length)
-                .map(|(method, length)| Packer::new(method, length.get(), recipe.seed)),
-            packed: Rows::of_kinds(Packer::KINDS),
+                .map(|(method, length)| Packer::new(method, length.get(), recipe.seed, &table.unpacked_kinds())),
+            packed: Rows::of_kinds(table.kinds()),
             block: Rows::of_kinds(table.kinds()),
             block_padding: 0,
             first_row: 0,
@@ -132,8 +136,11 @@ impl<'a, 's> Sink<'a, 's> {
         }
     }
 
-    pub fn push(&mut self, rows: &Rows) -> Result<()> {
-        for row in 0..rows.len() {
+    /// `counts_record` says for each row whether its record is counted with it.
+    pub fn push(&mut self, rows: &Rows, counts_record: &[bool]) -> Result<()> {
+        for (row, counts_record) in (0..rows.len()).zip(counts_record) {
+            self.written.records += u64::from(*counts_record);
+            self.written.tokens_taken += rows.sequences(row).map(|tokens| tokens.len() as u64).sum::<u64>();
             self.written.totals.samples += 1;
             if let Some(longest) = rows.sequences(row).map(<[u32]>::len).max() {
                 *self.written.lengths.entry(histogram_bucket(longest as u64)).or_default() += 1;
@@ -148,7 +155,7 @@ impl<'a, 's> Sink<'a, 's> {
                 ));
             }
             match &mut self.packer {
-                Some(packer) => packer.push(rows.columns[0].words(row), &mut self.packed),
+                Some(packer) => packer.push(rows, row, &mut self.packed),
                 None => self.add(rows, row)?,
             }
         }
@@ -177,22 +184,18 @@ impl<'a, 's> Sink<'a, 's> {
     }
 
     fn send(&mut self, drain: bool) -> Result<()> {
-        let (rows, table, encode, first_row) =
-            (self.block.take(), self.table, self.format.encode, self.row_offset + self.first_row);
-        self.block
-            .columns
-            .iter_mut()
-            .zip(&rows.columns)
-            .for_each(|(next, last)| next.words.reserve(last.words.len().min(1 << 18) * 9 / 8));
-        (self.first_row, self.block_padding) = (self.first_row + rows.len() as u64, 0);
+        let rows = self.block.take();
+        for (next, last) in self.block.columns.iter_mut().zip(&rows.columns) {
+            next.words.reserve(last.words.len().min(1 << 18) * 9 / 8);
+        }
+        let first_row = self.row_offset + self.first_row;
+        self.first_row += rows.len() as u64;
+        self.block_padding = 0;
         if !rows.is_empty() {
+            let (table, encode) = (self.table, self.format.encode);
             self.blocks.push(rows.size(), move || {
-                let ((batch, padding_tokens), (tokens, trained_tokens)) =
-                    (table.batch(&rows, first_row)?, count(table, &rows));
-                Ok((
-                    encode(batch, table)?,
-                    Totals { rows: rows.len() as u64, tokens, trained_tokens, padding_tokens, ..Totals::default() },
-                ))
+                let (batch, padding_tokens) = table.batch(&rows, first_row)?;
+                Ok((encode(batch, table)?, Totals { padding_tokens, ..count(table, &rows) }))
             });
         }
         while let Some((block, totals)) = self.blocks.pop(drain)? {
@@ -225,7 +228,8 @@ impl<'a, 's> Sink<'a, 's> {
         if self.format.only_appends {
             open.hasher.catch_up()?;
         }
-        (open.rows, open.bytes) = (open.rows + totals.rows, open.bytes + bytes);
+        open.rows += totals.rows;
+        open.bytes += bytes;
         if open.bytes % FLUSH_BYTES < bytes && open.flush.as_ref().is_none_or(JoinHandle::is_finished) {
             open.join_flush()?;
             open.flush = Some(std::thread::Builder::new().spawn(move || sync(&path))?);

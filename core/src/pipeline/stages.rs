@@ -1,4 +1,7 @@
 //! The stages of a run, each a list of tasks. A finished task leaves a receipt, and is never done again.
+//!
+//! Few sets have loss weights, so rows that go straight to shards are written without that column. A task that meets a
+//! weight stops there and says so, and the write stage then encodes every unit again with the column.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -7,33 +10,46 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use anyhow::{Result, bail};
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::encode::{Workers, reject_line};
+use super::encode::Workers;
 use super::finish::finish;
 use super::folder::Folder;
 use super::ordered::Ordered;
 use super::plan::{Plan, unit_bytes};
+use super::rejects;
 use super::sink::{Sink, Written};
 use super::{Job, Outcome, RunOptions, Stage};
 use crate::config::TRAIN;
-use crate::manifest::{Counts, REJECTS, Records, add_counts};
+use crate::manifest::{Counts, REJECTS, Records, add_counts, add_paths};
 use crate::processor::{Reject, Rows};
 use crate::select::spool::{Index, SpoolWriter};
 use crate::select::{Dropped, PICKS, Pick, Selection, read_items, select};
-use crate::write::Table;
+use crate::write::{Facts, OutputSchema};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Receipt {
     pub records: Records,
     pub notes: Counts,
-    /// For each column, whether any row has a value.
-    pub filled: Vec<bool>,
+    pub unread: Counts,
+    pub facts: Facts,
+    /// The task met a loss weight that its shards have no column for, and stopped.
+    pub needs_weights: bool,
     pub selection: Selection,
     pub written: Option<Written>,
 }
+
+#[derive(Debug)]
+struct NeedsWeights;
+
+impl std::fmt::Display for NeedsWeights {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("a record has loss weights")
+    }
+}
+
+impl std::error::Error for NeedsWeights {}
 
 pub struct Run<'a> {
     pub job: &'a Job,
@@ -41,11 +57,6 @@ pub struct Run<'a> {
     pub folder: Folder,
     options: &'a RunOptions,
     skipped: usize,
-}
-
-fn merge_filled(all: &mut Vec<bool>, more: &[bool]) {
-    all.resize(all.len().max(more.len()), false);
-    all.iter_mut().zip(more).for_each(|(all, more)| *all |= more);
 }
 
 impl<'a> Run<'a> {
@@ -60,31 +71,33 @@ impl<'a> Run<'a> {
         }
         for stage in [Stage::Encode, Stage::Select, Stage::Write] {
             let sizes = self.tasks(stage)?;
-            let missing = |folder: &Folder| (0..sizes.len()).filter(|&task| !folder.is_done(stage, task)).collect_vec();
-            let asked = self.options.stage.unwrap_or(stage);
-            // A worker with no stage shares the encoding, and the last to finish does the rest alone.
-            let (worker, workers) =
-                self.options.worker.filter(|_| self.options.stage.unwrap_or(Stage::Encode) == stage).unwrap_or((0, 1));
-            let ours = missing(&self.folder)
-                .into_iter()
-                .filter(|task| asked == stage && task % workers == worker)
-                .collect_vec();
-            self.skipped += sizes.len() - missing(&self.folder).len();
-            self.work(stage, &ours, ours.iter().map(|&task| sizes[task]).sum())?;
-            let left = missing(&self.folder).len();
-            if left > 0 && asked != stage {
-                bail!(
-                    "{left} of the {} tasks of the stage `{}` are not done\n  help: run that stage first",
-                    sizes.len(),
-                    stage.name()
-                );
+            let mut ours = self.missing(stage, sizes.len());
+            self.skipped += sizes.len() - ours.len();
+            if self.options.stage.is_some_and(|asked| asked != stage) {
+                if !ours.is_empty() {
+                    let (left, all, name) = (ours.len(), sizes.len(), stage.name());
+                    bail!("{left} of the {all} tasks of the stage `{name}` are not done\n  help: run that stage first");
+                }
+                continue;
             }
-            if left > 0 || (self.options.stage == Some(stage) && stage != Stage::Write) {
+            // A worker with no stage shares the encoding, and the last to finish does the rest alone.
+            if let Some((worker, workers)) = self.options.worker
+                && self.options.stage.unwrap_or(Stage::Encode) == stage
+            {
+                ours.retain(|task| task % workers == worker);
+            }
+            self.work(stage, &ours, ours.iter().map(|&task| sizes[task]).sum())?;
+            let stops_here = self.options.stage == Some(stage) && stage != Stage::Write;
+            if stops_here || !self.missing(stage, sizes.len()).is_empty() {
                 return Ok(Outcome::Partial { stage, tasks: sizes.len(), done: ours.len() });
             }
         }
         self.options.progress.start("finishing", 0);
         Ok(self.job.outcome(finish(self)?, false, self.skipped))
+    }
+
+    fn missing(&self, stage: Stage, tasks: usize) -> Vec<usize> {
+        (0..tasks).filter(|&task| !self.folder.is_done(stage, task)).collect()
     }
 
     /// A run that failed before any task was done leaves nothing behind.
@@ -102,20 +115,33 @@ impl<'a> Run<'a> {
             Stage::Write if self.job.spools() => {
                 self.selection()?.selection.slices.iter().map(|slice| slice.bytes).collect()
             }
+            Stage::Write if self.encodes_again()? => self.tasks(Stage::Encode)?,
             _ => Vec::new(),
         })
+    }
+
+    /// Whether the write stage takes the place of the encode stage, to add the column of weights.
+    pub fn encodes_again(&self) -> Result<bool> {
+        for unit in 0..self.plan.units.len() {
+            if self.folder.receipt::<Receipt>(Stage::Encode, unit)?.needs_weights {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn selection(&self) -> Result<Receipt> {
         self.folder.receipt(Stage::Select, 0)
     }
 
-    /// The table without the optional columns that stayed empty.
-    pub fn table(&self) -> Result<Table> {
+    /// What is written, now that every record has been seen.
+    pub fn final_schema(&self) -> Result<OutputSchema> {
         Ok(if self.job.spools() {
-            self.job.table.without_empty(&self.selection()?.filled)
-        } else {
+            self.job.table.with_facts(&self.selection()?.facts)
+        } else if self.encodes_again()? {
             self.job.table.clone()
+        } else {
+            self.job.table.without_weights()
         })
     }
 
@@ -125,34 +151,46 @@ impl<'a> Run<'a> {
 
     fn work(&self, stage: Stage, tasks: &[usize], bytes: u64) -> Result<()> {
         self.options.progress.start(stage.name(), bytes);
+        if tasks.is_empty() {
+            return Ok(());
+        }
         let workers = Workers::new(self.job);
-        let writing = (stage == Stage::Write && !tasks.is_empty())
-            .then(|| anyhow::Ok((self.table()?, self.selection()?.selection)))
-            .transpose()?;
-        tasks.iter().try_for_each(|&task| {
-            self.folder.attempt(stage, task, |folder| match (stage, &writing) {
-                (_, Some((table, selection))) => self.write(table, selection, task, folder),
+        let schema = if stage == Stage::Write { self.final_schema()? } else { self.job.table.without_weights() };
+        let selection =
+            if stage == Stage::Write && self.job.spools() { Some(self.selection()?.selection) } else { None };
+        for &task in tasks {
+            self.folder.attempt(stage, task, |folder| match (stage, &selection) {
                 (Stage::Select, _) => self.select(folder),
-                _ => self.encode(&workers, task, folder),
-            })
-        })
+                (_, Some(selection)) => self.write(&schema, selection, task, folder),
+                (_, None) => match self.encode(&workers, &schema, task, folder) {
+                    Err(error) if error.is::<NeedsWeights>() => {
+                        Ok(Receipt { needs_weights: true, ..Receipt::default() })
+                    }
+                    outcome => outcome,
+                },
+            })?;
+        }
+        Ok(())
     }
 
-    fn encode(&self, workers: &Workers, unit: usize, folder: &Path) -> Result<Receipt> {
+    fn encode(&self, workers: &Workers, schema: &OutputSchema, unit: usize, folder: &Path) -> Result<Receipt> {
         rayon::in_place_scope_fifo(|scope| {
             let (mut receipt, mut rejects) = (Receipt::default(), File::create(folder.join(REJECTS))?);
-            let mut spool = self.job.spools().then(|| SpoolWriter::create(folder, unit)).transpose()?;
-            let mut sink = Sink::new(scope, self.job, &self.job.table, folder, TRAIN, 0);
-            workers.unit(scope, self.plan, unit, &self.options.progress, |encoded| {
+            let mut spool = if self.job.spools() { Some(SpoolWriter::create(folder, unit)?) } else { None };
+            let mut sink = Sink::new(scope, self.job, schema, folder, TRAIN, 0);
+            let keys_beside = workers.unit(scope, self.plan, unit, &self.options.progress, |encoded| {
                 receipt.records.add(&encoded.records);
                 add_counts(&mut receipt.notes, &encoded.notes);
-                merge_filled(&mut receipt.filled, &encoded.filled);
+                add_paths(&mut receipt.unread, &encoded.unread);
+                receipt.facts.add(&encoded.facts, &self.job.table.columns)?;
                 rejects.write_all(&encoded.rejects)?;
                 match &mut spool {
                     Some(spool) => Ok(spool.append(encoded.spooled)?),
-                    None => sink.push(&encoded.rows),
+                    None if schema.would_lose_weights(&encoded.rows) => Err(NeedsWeights.into()),
+                    None => sink.push(&encoded.rows, &encoded.starts_record),
                 }
             })?;
+            add_paths(&mut receipt.unread, &keys_beside);
             match spool {
                 Some(spool) => spool.finish()?,
                 None => receipt.written = Some(sink.finish()?),
@@ -164,7 +202,7 @@ impl<'a> Run<'a> {
     fn select(&self, folder: &Path) -> Result<Receipt> {
         let (mut receipt, mut rejects) = (Receipt::default(), BufWriter::new(File::create(folder.join(REJECTS))?));
         for unit in 0..self.plan.units.len() {
-            merge_filled(&mut receipt.filled, &self.folder.receipt::<Receipt>(Stage::Encode, unit)?.filled);
+            receipt.facts.add(&self.folder.receipt::<Receipt>(Stage::Encode, unit)?.facts, &self.job.table.columns)?;
         }
         let name = |source: u32| &self.plan.sources[source as usize].name;
         receipt.selection =
@@ -177,36 +215,39 @@ impl<'a> Run<'a> {
                     ),
                     Dropped::NotInMixture => (Reject::dropped("not_in_mixture"), json!({})),
                 };
-                receipt.records.lose(&reject.reason, false);
-                Ok(reject_line(&mut rejects, name(entry.source), entry.line, &reject, more)?)
+                receipt.records.count_lost(&reject);
+                Ok(rejects::write_line(&mut rejects, name(entry.source), entry.line, &reject, more)?)
             })?;
         rejects.flush()?;
         Ok(receipt)
     }
 
-    fn write(&self, table: &Table, selection: &Selection, task: usize, folder: &Path) -> Result<Receipt> {
+    fn write(&self, schema: &OutputSchema, selection: &Selection, task: usize, folder: &Path) -> Result<Receipt> {
         const BATCH_BYTES: u64 = 256 << 10;
         let (slice, spools) = (&selection.slices[task], Arc::<[PathBuf]>::from(self.spools()));
         let picks = read_items::<Pick>(&self.folder.task(Stage::Select, 0).join(PICKS), slice.picks.start)?;
         let mut picks = picks.take((slice.picks.end - slice.picks.start) as usize).peekable();
+        let columns = &self.job.table.columns;
         rayon::in_place_scope_fifo(|scope| {
-            let (mut sink, mut window) =
-                (Sink::new(scope, self.job, table, folder, &slice.split, slice.picks.start), Ordered::new(scope, 4));
+            let mut sink = Sink::new(scope, self.job, schema, folder, &slice.split, slice.picks.start);
+            let mut window = Ordered::new(scope, 4);
             while picks.peek().is_some() {
-                let mut bytes = 0;
-                let has_room = |pick: &std::io::Result<Pick>| {
-                    bytes += pick.as_ref().map_or(0, |pick| pick.bytes);
-                    bytes < BATCH_BYTES
-                };
-                let (batch, spools): (Vec<Pick>, _) =
-                    (picks.by_ref().take_while_inclusive(has_room).try_collect()?, spools.clone());
+                let (mut batch, mut bytes) = (Vec::new(), 0);
+                while bytes < BATCH_BYTES
+                    && let Some(pick) = picks.next().transpose()?
+                {
+                    bytes += pick.bytes;
+                    batch.push(pick);
+                }
                 self.options.progress.done.fetch_add(bytes, Ordering::Relaxed);
+                let spools = spools.clone();
                 window.push(bytes as usize, move || {
-                    let mut rows = Rows::new(&table.columns);
-                    Ok(Index::new(spools).fetch(&batch, &mut rows).map(|()| rows)?)
+                    let mut rows = Rows::new(columns);
+                    Index::new(spools).fetch(&batch, &mut rows)?;
+                    Ok((rows, batch.iter().map(|pick| pick.counts_record != 0).collect::<Vec<bool>>()))
                 });
-                while let Some(rows) = window.pop(picks.peek().is_none())? {
-                    sink.push(&rows)?;
+                while let Some((rows, counts_record)) = window.pop(picks.peek().is_none())? {
+                    sink.push(&rows, &counts_record)?;
                 }
             }
             Ok(Receipt { written: Some(sink.finish()?), ..Receipt::default() })

@@ -1,131 +1,151 @@
-//! The steps that one record goes through.
-
-use xxhash_rust::xxh3::xxh3_128;
+//! One record's way: map its fields, recognise it, apply the steps, account for its keys, process it, fit its rows.
 
 use super::Job;
-use super::lane::Lane;
-use super::session::{CONTROL_TOKEN_AS_TEXT, Session};
+use super::accounting::Account;
+use super::host::{CONTROL_TOKEN_AS_TEXT, EngineHost};
+use super::identity::{content_hash, everything_said, near_signature, split_key};
+use super::input::InputPipeline;
 use crate::chat::TEMPLATE_UNUSABLE;
-use crate::config::Target;
-use crate::processor::{Record, Reject, Rows, Verdict, Vocabulary, catch_panic, json_text, object};
-use crate::read::Item;
+use crate::example::{Example, Ledger, Shape};
+use crate::mapping::Mapped;
+use crate::processor::names::among;
+use crate::processor::{Host, Record, Reject, Rows, Verdict, Vocabulary, catch_panic};
+use crate::read::{Item, holds_bytes};
 use crate::registry::check_rows;
-use crate::select::spool::Entry;
-use crate::select::{Signature, signature};
-use crate::shapes::TOOLS_OUTSIDE_MESSAGES;
-use crate::steps::texts;
+use crate::select::spool::RecordKeys;
+use crate::shapes::null_line;
 
 /// One thread's working state.
 pub struct Worker<'j> {
     job: &'j Job,
-    pub session: Session<'j>,
+    pub host: EngineHost<'j>,
     /// The processor's rows for the current record, for each input.
     made: Vec<Rows>,
-    /// The current record's content hash, if its rows cannot stand for it.
-    content: [u64; 2],
+}
+
+/// What is known of a record that gave rows.
+pub struct Kept {
+    pub account: Account,
+    pub keys: RecordKeys,
 }
 
 impl<'j> Worker<'j> {
     pub fn new(job: &'j Job) -> Self {
-        let splits = !job.recipe.split.is_empty();
-        let session = Session::new(
-            job.model.as_ref(),
-            job.evaluation.is_some()
-                || job.finds_near_copies()
-                || (splits && job.lanes.iter().any(Lane::encodes_pieces)),
-            splits,
-        );
-        Self { job, session, made: job.lanes.iter().map(|lane| Rows::new(&lane.columns)).collect(), content: [0; 2] }
+        let made = job.inputs.iter().map(|pipeline| Rows::new(&pipeline.columns)).collect();
+        Self { job, host: EngineHost::new(job.model.as_ref()), made }
     }
 
     /// Appends a record's rows to `out`.
-    pub fn record(&mut self, input: usize, item: Item, seed: u64, out: &mut Rows) -> Result<(), Reject> {
-        let (job, lane) = (self.job, &self.job.lanes[input]);
-        self.session.start_record(seed);
+    pub fn record(&mut self, input: usize, item: Item, seed: u64, out: &mut Rows) -> Result<Kept, Reject> {
+        let (job, pipeline) = (self.job, &self.job.inputs[input]);
+        self.host.start_record(seed);
         if item.nulls_removed {
-            self.session.notes.add("null_struct_members_removed");
+            self.host.notes.add("null_struct_members_removed");
         }
-        let (mut record, unmapped) = lane.mapping.apply(Record(item.value?))?;
-        let prose = lane.prose(&record);
-        job.steps.apply(&mut record, unmapped.as_ref(), prose)?;
-        self.process(input, &record)?;
-        self.check_written_form()?;
-        self.identify(lane, &record, prose);
-        self.decontaminate()?;
-        lane.fit.apply(&self.made[input], out, job.tokenizer(), |event| self.session.notes.add(event))
+        let Mapped { mut record, original, unread: unmapped } = pipeline.mapping.apply(Record(item.value?))?;
+        if item.has_bytes {
+            check_no_bytes_are_used(pipeline, &record, original.as_ref())?;
+        }
+        let account_for = |record: &Record, example: &Example, ledger: &mut Ledger| {
+            Account::of(pipeline, record, example, ledger, &unmapped, item.unloaded)
+        };
+        // A key may be harmless for repeating the example, which it stops doing once a step has changed that.
+        let mut account = None;
+        if !job.steps.is_empty() {
+            let mut ledger = Ledger::default();
+            account = pipeline
+                .recognise(&record, &mut ledger)
+                .ok()
+                .map(|example| account_for(&record, &example, &mut ledger));
+            job.steps.apply(&mut record, original.as_ref(), pipeline)?;
+        }
+        let mut ledger = Ledger::default();
+        let example = pipeline.recognise(&record, &mut ledger).map_err(|reject| self.explain(&record, reject))?;
+        let mut account = account.unwrap_or_else(|| account_for(&record, &example, &mut ledger));
+        account.check_before_rendering()?;
+        self.decontaminate(&example)?;
+        let mut keys = self.keys(pipeline, &record, &example);
+
+        let processed = self.process(input, example, &record);
+        // A reply may be empty because its text stands under another key.
+        if processed.as_ref().err().is_none_or(|reject| reject.reason == "empty_reply") {
+            account.check_after_rendering(&self.host.usage.printed)?;
+        }
+        processed?;
+        job.table.check_record(&|event| self.host.notes.has(event), self.host.notes.has(CONTROL_TOKEN_AS_TEXT))?;
+        if self.host.usage.has_weights {
+            job.table.check_carries_weights(&pipeline.columns)?;
+        }
+        if job.spools() && (self.host.usage.used_seed || pipeline.takes == Shape::Any) {
+            keys.content = Some(content_hash(pipeline, &record));
+        }
+        keys.prompt = self.host.usage.first_prompt.or(keys.prompt);
+        pipeline.fit.apply(&self.made[input], out, job.tokenizer(), |event| self.host.notes.add(event))?;
+        Ok(Kept { account, keys })
     }
 
-    fn process(&mut self, input: usize, record: &Record) -> Result<(), Reject> {
-        let (lane, rows) = (&self.job.lanes[input], &mut self.made[input]);
+    /// A lone `text` that is no conversation may be one that a template has rendered, and encoding it says so.
+    fn explain(&mut self, record: &Record, reject: Reject) -> Reject {
+        match record.text("text") {
+            Ok(text) if reject.reason == "missing_field" && self.job.model.is_some() => {
+                self.host.encode(&text, &mut Vec::new()).err().unwrap_or(reject)
+            }
+            _ => reject,
+        }
+    }
+
+    fn decontaminate(&self, example: &Example) -> Result<(), Reject> {
+        let Some(index) = &self.job.evaluation else { return Ok(()) };
+        match everything_said(example).iter().find_map(|text| index.overlap(text)) {
+            Some(place) => Err(Reject::dropped("contaminated").because(format!("it overlaps {place}"))),
+            None => Ok(()),
+        }
+    }
+
+    fn keys(&mut self, pipeline: &InputPipeline, record: &Record, example: &Example) -> RecordKeys {
+        let mut keys = RecordKeys::default();
+        if !self.job.recipe.split.is_empty() {
+            keys.prompt = split_key(example);
+            self.host.watches_prompt = pipeline.takes == Shape::Raw && matches!(example, Example::Other(_));
+        }
+        if self.job.finds_near_copies() {
+            keys.signature = Some(near_signature(record, example));
+        }
+        keys
+    }
+
+    fn process(&mut self, input: usize, example: Example, record: &Record) -> Result<(), Reject> {
+        let (pipeline, rows) = (&self.job.inputs[input], &mut self.made[input]);
         rows.truncate(0);
-        let outcome = catch_panic(|| lane.processor.process(record, &mut self.session, rows))
-            .unwrap_or_else(|panic| Err(Reject::failed(panic)));
-        let check = |()| {
-            check_rows(rows, &lane.columns, self.session.specials().size)
-                .map_err(|fault| Reject::failed(format!("made {fault}")))
+        let outcome = match catch_panic(|| pipeline.processor.process_example(example, record, &mut self.host, rows)) {
+            Ok(Ok(())) => check_rows(rows, &pipeline.columns, self.host.specials().size)
+                .map_err(|fault| Reject::failed(format!("made {fault}"))),
+            Ok(Err(reject)) => Err(reject),
+            Err(panic) => Err(Reject::failed(panic)),
         };
-        outcome.and_then(check).map_err(|reject| match reject.verdict {
+        outcome.map_err(|reject| match reject.verdict {
             Verdict::Failed if reject.reason != TEMPLATE_UNUSABLE => {
-                Reject { message: format!("{}: {}", lane.label, reject.message), ..reject }
+                Reject { message: format!("{}: {}", pipeline.label, reject.message), ..reject }
             }
             _ => reject,
         })
     }
+}
 
-    /// Some records are right as ids, but would not be as the text or messages that the target takes.
-    fn check_written_form(&self) -> Result<(), Reject> {
-        if self.session.notes.has(CONTROL_TOKEN_AS_TEXT) && self.job.table.has_prompt_text() {
-            return Err(Reject::dropped("control_token_in_text")
-                .because("it spells a control token, which the trainer would parse"));
-        }
-        if self.job.table.target == Target::Verl && self.session.notes.has(TOOLS_OUTSIDE_MESSAGES) {
-            return Err(Reject::malformed(
-                "omitted_by_target",
-                "it has tools or tool calls, which the `prompt` column cannot hold",
-            )
-            .help("use the target `trl` or `ids`"));
-        }
-        Ok(())
-    }
-
-    fn identify(&mut self, lane: &Lane, record: &Record, prose: &[String]) {
-        if !self.session.has_seen_text() {
-            texts(record, prose).into_iter().for_each(|text| self.session.see(text, true));
-        }
-        // Records with no text at all are not copies of one another.
-        if !self.session.has_seen_text() && self.job.spools() {
-            self.session.see(&json_text(&record.0), true);
-        }
-        if lane.encodes_pieces() {
-            self.session.join_texts();
-        }
-        // Random choices make the rows of equal records differ.
-        self.content = [0; 2];
-        if self.session.used_seed && self.job.spools() {
-            let read = prose.iter().filter_map(|name| Some((name.as_str(), record.get(name)?.clone())));
-            let content = if lane.wanted.is_empty() { json_text(&record.0) } else { json_text(&object(read)) };
-            self.content = bytemuck::cast(xxh3_128(content.as_bytes()));
-        }
-    }
-
-    fn decontaminate(&self) -> Result<(), Reject> {
-        let overlap = self
-            .job
-            .evaluation
-            .as_ref()
-            .and_then(|evaluation| self.session.texts.iter().find_map(|text| evaluation.overlap(text)));
-        overlap.map_or(Ok(()), |place| Err(Reject::dropped("contaminated").because(format!("it overlaps {place}"))))
-    }
-
-    /// What the select stage needs to know about the record that was just kept.
-    pub fn index_entry(&self) -> (Entry, Option<Signature>) {
-        let prompt = self.session.prompt.filter(|_| self.content == [0; 2]);
-        let entry = Entry { content: self.content, prompt: prompt.unwrap_or(0), ..Entry::default() };
-        (
-            entry,
-            self.job
-                .finds_near_copies()
-                .then(|| signature(self.session.texts.iter().map(String::as_str), self.session.system)),
+/// JSON has no bytes, so a field that holds some cannot be passed on or printed unchanged.
+fn check_no_bytes_are_used(pipeline: &InputPipeline, record: &Record, original: Option<&Record>) -> Result<(), Reject> {
+    let keeps_all = pipeline.takes == Shape::Any && pipeline.own_fields.is_empty();
+    let kept = record
+        .entries()
+        .iter()
+        .filter(|(name, _)| keeps_all || pipeline.takes != Shape::Raw && among(&pipeline.kept_fields, name));
+    let printed = original.map_or(&[][..], Record::entries).iter().filter(|(name, _)| pipeline.mapping.prints(name));
+    match kept.chain(printed).find(|(_, value)| holds_bytes(value)) {
+        Some((name, _)) => Err(Reject::malformed(
+            "not_text",
+            format!("`{name}` holds bytes that are not text, which cannot be written"),
         )
+        .help(format!("leave it out with {}", null_line(name)))),
+        None => Ok(()),
     }
 }

@@ -34,6 +34,8 @@ pub struct Chat {
     pub trained: Vec<Range<usize>>,
     /// Ids, with [`TRAINED`](super::TRAINED) set on those that hold a trained byte. Empty after [`Host::render`].
     pub tokens: Vec<u32>,
+    /// One for each token, for a [`Kind::Weights`](super::Kind) column. Empty if every trained token has the weight 1.
+    pub weights: Vec<f32>,
     /// The template left out the reasoning of an earlier reply that is to be trained.
     pub lost_reasoning: bool,
 }

@@ -2,20 +2,25 @@
 
 mod conversation;
 mod host;
+pub mod names;
 mod record;
 mod reject;
 mod rows;
 pub mod testing;
 
-pub use conversation::{Conversation, Message, Role};
+pub use conversation::{Conversation, Message, Part, Role, THINK_CLOSES, THINK_OPENS, Weight};
 pub use host::{Chat, Host, Specials, Vocabulary};
-pub use record::{Record, Value, as_text, field, float_text, json_text, object, same_name};
+pub use names::same_name;
+pub(crate) use record::not_text;
+pub use record::{Record, Value, as_text, field, float_text, json_text, object, parse_json};
 pub use reject::{Reject, Verdict};
 pub use rows::{Cell, Cells, Column, IGNORED, Kind, Rows, TRAINED};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+
+use crate::example::{Example, Ledger, Shape};
 
 /// Turns one record into zero or more rows. `register!` links it in; `export!` makes it a plugin.
 pub trait Processor: Sized + Send + Sync + 'static {
@@ -25,6 +30,8 @@ pub trait Processor: Sized + Send + Sync + 'static {
     const ABOUT: &'static str;
     /// False if recipes may leave the tokenizer out.
     const TOKENIZES: bool = true;
+    /// The kind of example that [`Processor::process_example`] gets. The engine then accounts for every key of a record.
+    const TAKES: Shape = Shape::Raw;
     /// What the recipe may set under the name. Doc comments on the fields show in `recipe list`.
     type Options: DeserializeOwned + JsonSchema;
 
@@ -34,13 +41,29 @@ pub trait Processor: Sized + Send + Sync + 'static {
     /// The columns of every row, in the order of [`Rows::push`].
     fn columns(&self) -> Vec<Column>;
 
-    /// The top-level fields that `process` reads, so that other Parquet columns stay on disk. Empty means all.
+    /// The top-level fields that it reads beside its example. For raw records, empty means all.
     fn fields(&self) -> Vec<String> {
         Vec::new()
     }
 
-    /// Runs on many threads at once, and must depend on the record and [`Host::seed`] alone.
-    fn process(&self, record: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject>;
+    /// Turns a raw record into rows. Write either this, or `TAKES` and [`Processor::process_example`].
+    ///
+    /// Both run on many threads at once, and must depend on the record and [`Host::seed`] alone.
+    fn process(&self, record: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
+        let example = crate::shapes::recognise(record, Self::TAKES, &self.fields(), &mut Ledger::default())?;
+        self.process_example(example, record, host, out)
+    }
+
+    /// Turns an example of the shape `TAKES` into rows. `record` has the other fields.
+    fn process_example(
+        &self,
+        _example: Example,
+        _record: &Record,
+        _host: &mut dyn Host,
+        _out: &mut Rows,
+    ) -> Result<(), Reject> {
+        Err(Reject::failed("implements neither `process` nor `process_example`"))
+    }
 }
 
 /// The options of a processor that has none.
@@ -52,7 +75,13 @@ pub struct NoOptions {}
 pub trait Instance: Send + Sync {
     fn columns(&self) -> Vec<Column>;
     fn fields(&self) -> Vec<String>;
+    fn takes(&self) -> Shape;
     fn process(&self, record: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject>;
+
+    /// As `process`, for a caller that has recognised the record already.
+    fn process_example(&self, _: Example, record: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
+        self.process(record, host, out)
+    }
 }
 
 struct Configured<P>(P);
@@ -69,6 +98,23 @@ impl<P: Processor> Instance for Configured<P> {
     fn process(&self, record: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
         self.0.process(record, host, out)
     }
+
+    fn process_example(
+        &self,
+        example: Example,
+        record: &Record,
+        host: &mut dyn Host,
+        out: &mut Rows,
+    ) -> Result<(), Reject> {
+        match P::TAKES {
+            Shape::Raw => self.0.process(record, host, out),
+            _ => self.0.process_example(example, record, host, out),
+        }
+    }
+
+    fn takes(&self) -> Shape {
+        P::TAKES
+    }
 }
 
 type Create = fn(&serde_json::Value, &dyn Vocabulary) -> Result<Box<dyn Instance>, String>;
@@ -79,6 +125,7 @@ pub struct Factory {
     pub name: &'static str,
     pub about: &'static str,
     pub tokenizes: bool,
+    pub takes: Shape,
     /// The JSON Schema of the options.
     pub schema: fn() -> serde_json::Value,
     pub create: Create,
@@ -90,6 +137,7 @@ impl Factory {
             name: P::NAME,
             about: P::ABOUT,
             tokenizes: P::TOKENIZES,
+            takes: P::TAKES,
             schema: || {
                 let settings = schemars::generate::SchemaSettings::default().with(|s| s.inline_subschemas = true);
                 settings.into_generator().into_root_schema_for::<P::Options>().to_value()

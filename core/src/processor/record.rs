@@ -2,6 +2,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::Reject;
+use super::names::{self, same_name};
 
 /// A JSON value that borrows its text from the input. Every format is read into it.
 pub type Value<'a> = jiter::JsonValue<'a>;
@@ -34,10 +35,7 @@ impl<'a> Record<'a> {
     /// The text of the first of `names` that has a value.
     pub fn text_of(&self, names: &[&'static str]) -> Result<Cow<'_, str>, Reject> {
         let (name, value) = self.first_of(names).ok_or_else(|| self.lacks(&names[..1]))?;
-        as_text(value).ok_or_else(|| {
-            Reject::malformed("wrong_type", format!("the field `{name}` is not text"))
-                .help(format!("name the text inside it, as in `fields: {{{name}: {name}.0.text}}`"))
-        })
+        as_text(value).ok_or_else(|| not_text(name, value))
     }
 
     pub fn entries(&self) -> &[(Cow<'a, str>, Value<'a>)] {
@@ -54,20 +52,66 @@ impl<'a> Record<'a> {
                 .help(format!("write each record as {{\"{}\": ...}}", wanted.join("\": ..., \"")));
         }
         let missing: Vec<&str> = wanted.iter().copied().filter(|name| self.get(name).is_none()).collect();
-        let names: Vec<&str> = self.entries().iter().take(40).map(|(name, _)| name.as_ref()).collect();
-        let mut spare = names.iter().filter(|name| !wanted.contains(name) && !name.eq_ignore_ascii_case("id"));
-        let lines: String =
-            missing.iter().map(|name| format!("\n        {name}: {}", spare.next().unwrap_or(&"FIELD"))).collect();
-        let message = format!("no value for `{}`; the record's fields are: {}", missing.join("`, `"), names.join(", "));
+        let present: Vec<&str> = self.entries().iter().take(40).map(|(name, _)| name.as_ref()).collect();
+        let message =
+            format!("no value for `{}`; the record's fields are: {}", missing.join("`, `"), present.join(", "));
+        let mut lines = String::new();
+        for name in &missing {
+            // Only a field's name can tell what it is for. Its place in the record cannot.
+            lines += &format!("\n        {name}: {}", self.field_named_like(name).unwrap_or("FIELD"));
+        }
         Reject::malformed("missing_field", message)
-            .help(format!("say which field is which, for example:\n    input:\n      path: ...\n      fields:{lines}"))
+            .help(format!("say which field is which:\n    input:\n      path: ...\n      fields:{lines}"))
+    }
+
+    /// The one text field whose name is a common word for `wanted`, as `问题` is for `prompt`.
+    pub fn field_named_like(&self, wanted: &str) -> Option<&str> {
+        let mut found = None;
+        for (name, value) in self.entries() {
+            if matches!(value, Value::Str(_)) && names::among(names::synonyms(wanted), name) {
+                if found.is_some() {
+                    return None;
+                }
+                found = Some(name.as_ref());
+            }
+        }
+        found
     }
 }
 
-/// Whether two field names are one, as `System Prompt` and `system_prompt` are.
-pub fn same_name(a: &str, b: &str) -> bool {
-    let plain = |byte: u8| if matches!(byte, b' ' | b'-') { b'_' } else { byte.to_ascii_lowercase() };
-    a.len() == b.len() && a.bytes().zip(b.bytes()).all(|(a, b)| plain(a) == plain(b))
+/// The rejection for a field that holds a list or an object where text belongs.
+pub(crate) fn not_text(name: &str, value: &Value) -> Reject {
+    let mut paths = Vec::new();
+    paths_to_text(value, name.to_owned(), &mut paths);
+    let help = match &paths[..] {
+        [only] => format!("name the text inside it with `fields: {{{name}: {only}}}`"),
+        _ => format!("under `fields:`, give `{name}` the path of the text inside it, or a Jinja string"),
+    };
+    Reject::malformed("wrong_type", format!("the field `{name}` is not text")).help(help)
+}
+
+/// Stops at two, which is enough to tell that there is a choice.
+fn paths_to_text(value: &Value, path: String, found: &mut Vec<String>) {
+    match value {
+        _ if found.len() > 1 => {}
+        Value::Str(_) => found.push(path),
+        Value::Array(items) => {
+            for (index, item) in items.iter().enumerate() {
+                paths_to_text(item, format!("{path}.{index}"), found);
+            }
+        }
+        Value::Object(entries) => {
+            for (key, item) in entries.iter() {
+                paths_to_text(item, format!("{path}.{key}"), found);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// JSON as a value that borrows nothing.
+pub fn parse_json(json: &str) -> Result<Value<'static>, jiter::JsonError> {
+    Value::parse_owned(json.as_bytes(), true, jiter::PartialMode::Off)
 }
 
 /// A member of an object, by [`same_name`] unless one is spelled exactly so. Null and NaN count as absent.

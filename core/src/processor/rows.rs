@@ -31,12 +31,20 @@ pub enum Kind {
     Int,
     Float,
     Bool,
+    /// The loss weight of each token of the row's first column, or an empty cell where all are 1. It comes last, and is
+    /// written only if some row has weights.
+    Weights,
+    /// Any JSON value, written as the lists, structs or scalars that fit the values of all rows.
+    Nested,
 }
 
 impl Kind {
-    pub const ALL: [Kind; 13] = {
+    pub const ALL: [Kind; 15] = {
         use Kind::*;
-        [Document, Sample, Tokens, Framed, Passage, Target, Labels, Text, Messages, Json, Int, Float, Bool]
+        [
+            Document, Sample, Tokens, Framed, Passage, Target, Labels, Text, Messages, Json, Int, Float, Bool, Weights,
+            Nested,
+        ]
     };
 
     pub fn has_tokens(self) -> bool {
@@ -45,7 +53,7 @@ impl Kind {
 
     /// Whether cells are lists of 32-bit words rather than bytes.
     pub fn has_words(self) -> bool {
-        self as u32 <= Kind::Labels as u32
+        self as u32 <= Kind::Labels as u32 || self == Kind::Weights
     }
 
     pub fn is_causal(self) -> bool {
@@ -82,7 +90,8 @@ impl Column {
 pub enum Cell<'a> {
     Tokens(&'a [u32]),
     Labels(&'a [i32]),
-    /// For `Text`, `Messages` and `Json` columns.
+    Weights(&'a [f32]),
+    /// For `Text`, `Messages`, `Json` and `Nested` columns.
     Text(&'a str),
     Int(i64),
     Float(f64),
@@ -154,7 +163,12 @@ impl Rows {
             match (*cell, cells.kind) {
                 (Cell::Tokens(ids), kind) if kind.has_tokens() => cells.words.extend_from_slice(ids),
                 (Cell::Labels(labels), Kind::Labels) => cells.words.extend(labels.iter().map(|&label| label as u32)),
-                (Cell::Text(text), Kind::Text | Kind::Messages | Kind::Json) => cells.bytes.extend(text.as_bytes()),
+                (Cell::Weights(weights), Kind::Weights) => {
+                    cells.words.extend(weights.iter().map(|weight| weight.to_bits()))
+                }
+                (Cell::Text(text), Kind::Text | Kind::Messages | Kind::Json | Kind::Nested) => {
+                    cells.bytes.extend(text.as_bytes())
+                }
                 (Cell::Int(number), Kind::Int) => cells.bytes.extend(number.to_ne_bytes()),
                 (Cell::Float(number), Kind::Float) => cells.bytes.extend(number.to_ne_bytes()),
                 (Cell::Bool(truth), Kind::Bool) => cells.bytes.push(truth.into()),
@@ -174,7 +188,9 @@ impl Rows {
     }
 
     pub fn copy_row(&mut self, from: &Rows, row: usize) {
-        self.columns.iter_mut().zip(&from.columns).for_each(|(cells, from)| cells.copy(from, row));
+        for (cells, from) in self.columns.iter_mut().zip(&from.columns) {
+            cells.copy(from, row);
+        }
     }
 
     pub fn truncate(&mut self, rows: usize) {

@@ -75,7 +75,10 @@ impl Host for TestHost {
     fn encode_chat(&mut self, conversation: &Conversation, generation_prompt: bool) -> Result<Chat, Reject> {
         let mut chat = Chat::default();
         for message in &conversation.messages {
-            let header = format!("{}: ", message.role.name());
+            if message.is_trained() && message.is_weighted() {
+                return Err(Reject::failed("the test host takes loss switches on whole messages only"));
+            }
+            let header = format!("{}: ", message.role_name());
             self.encode(&header, &mut chat.tokens)?;
             let start = chat.text.len() + header.len();
             chat.text.extend([header.as_str(), &message.content, EOS]);

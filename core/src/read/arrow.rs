@@ -9,7 +9,7 @@ use arrow_array::RecordBatchReader;
 use arrow_ipc::reader::{FileReader, StreamReader};
 use itertools::Itertools;
 
-use super::columns::Columns;
+use super::columns::{Columns, FileColumns};
 use super::{BATCH_BYTES, Batch, Batches, Request, Source, stream};
 
 const END_OF_STREAM: [u8; 8] = [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0];
@@ -31,16 +31,20 @@ pub fn open(source: &Source, request: &Request) -> Result<Batches> {
     let file = stream::seekable(source)?;
     let (mut watched, progress) = (file.try_clone()?, request.progress.clone());
     let (mut rows, mut position) = (0, 0);
-    let sliced = batches(file)?.map(move |batch| {
-        let (batch, start, rows_before) = (batch?, position, rows);
-        (rows, position) = (rows + batch.num_rows(), watched.stream_position()?);
+    let batches = batches(file)?;
+    let file = FileColumns::new(&batches.schema(), Vec::new());
+    let sliced = batches.map(move |batch| {
+        let (batch, file) = (batch?, file.clone());
+        let (start, rows_before) = (position, rows);
+        rows += batch.num_rows();
+        position = watched.stream_position()?;
         let bytes = position.abs_diff(start) as usize;
         progress.fetch_add(bytes as u64, Ordering::Relaxed);
         let step = (batch.num_rows() * BATCH_BYTES / bytes.max(1)).clamp(1, 1024);
         anyhow::Ok((0..batch.num_rows()).step_by(step).map(move |from| {
             let length = step.min(batch.num_rows() - from);
             let (size, rows_before) = (bytes * length / batch.num_rows(), (rows_before + from) as u64);
-            Box::new(Columns { batch: batch.slice(from, length), unread: [].into(), rows_before, size })
+            Box::new(Columns { batch: batch.slice(from, length), file: file.clone(), rows_before, size })
                 as Box<dyn Batch>
         }))
     });

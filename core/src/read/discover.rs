@@ -1,12 +1,13 @@
 //! An input's `path` to the files that it means.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 
 use super::hub_files::{self, by_split, split_of};
+use super::walk::{FoundFile, is_in, walk};
 use super::{Source, stream};
 use crate::config::{Input, InputFormat, TRAIN, nearest, spelled};
 use crate::decode::read_text;
@@ -24,7 +25,8 @@ fn is_sidecar(path: &str) -> bool {
     ];
     let file = path.rsplit('/').next().unwrap_or_default().to_lowercase();
     let (stem, ending) = file.split_once('.').unwrap_or((&file, "txt"));
-    path.split('/').any(|part| part.starts_with('.') || ["__MACOSX", "__pycache__"].contains(&part))
+    path.split('/')
+        .any(|part| part.starts_with('.') || part.starts_with("~$") || ["__MACOSX", "__pycache__"].contains(&part))
         || RECORDS.contains(&&*file)
         || (["readme", "license", "licence"].contains(&stem) && (ending.ends_with("md") || ending.ends_with("txt")))
 }
@@ -36,10 +38,24 @@ pub(super) fn format_of(name: &str) -> Option<InputFormat> {
         "arrow" | "feather" | "ipc" => InputFormat::Arrow,
         "csv" => InputFormat::Csv,
         "tsv" => InputFormat::Tsv,
+        "xlsx" | "xlsm" => InputFormat::Xlsx,
         "txt" | "text" => InputFormat::Lines,
         "md" => InputFormat::Files,
         _ => return None,
     })
+}
+
+/// Whether a file may well be data, in a format that cannot be read.
+fn is_unreadable(name: &str) -> bool {
+    const ENDINGS: [&str; 14] =
+        ["xls", "xlsb", "ods", "zip", "tar", "tgz", "rar", "7z", "lz4", "br", "warc", "wet", "avro", "orc"];
+    stream::compression(name).1.rsplit_once('.').is_some_and(|(_, ending)| ENDINGS.contains(&ending))
+}
+
+fn unreadable(name: &str) -> anyhow::Error {
+    anyhow!(
+        "{name} may be data, but its format cannot be read\n  help: unpack it, or convert it to JSONL, CSV, xlsx or Parquet"
+    )
 }
 
 /// Picks the data among the files of a folder or repository, given by relative paths.
@@ -61,14 +77,10 @@ pub(super) fn data_files(names: Vec<String>, input: &Input) -> Result<Vec<String
             "there is plain text beside other data ({one}, {other})\n  help: say which to read with a glob, or with `format`"
         );
     }
-    let unreadable = ["xlsx", "xls", "zip", "tar", "bz2", "xz", "7z", "lz4", "br"];
-    if let Some(name) = names
-        .iter()
-        .find(|name| input.format.is_none() && unreadable.iter().any(|ending| name.ends_with(&format!(".{ending}"))))
-    {
-        bail!(
-            "{name} may be data, but its format cannot be read\n  help: unpack or convert it, or leave it out with a glob"
-        );
+    // A packed file with no further ending does not say what it holds.
+    let is_packed = |name: &str| format_of(name).is_none() && name.ends_with(".xz") | name.ends_with(".bz2");
+    if let Some(name) = names.iter().find(|name| input.format.is_none() && (is_unreadable(name) || is_packed(name))) {
+        bail!("{:#}, or leave it out with a glob", unreadable(name));
     }
     Ok(if data.is_empty() && input.format.is_some() { names } else { data })
 }
@@ -76,8 +88,8 @@ pub(super) fn data_files(names: Vec<String>, input: &Input) -> Result<Vec<String
 /// An input's files, in the order in which they are read. Those on the hub are fetched when they are reached.
 pub struct Listing {
     input: Input,
-    /// Each file's name, and its path on disk or in the repository.
-    files: Vec<(String, PathBuf)>,
+    /// With their paths on disk or in the repository.
+    files: Vec<FoundFile>,
     repo: Option<Repo>,
     /// The files of a folder that are not read, sidecars aside.
     pub passed_over: Vec<String>,
@@ -89,10 +101,11 @@ impl Listing {
     }
 
     pub fn sources(&self) -> impl Iterator<Item = Result<Source>> {
-        self.files.iter().map(|(name, path)| {
+        self.files.iter().map(|FoundFile { name, path }| {
             let format = self.input.format.or_else(|| format_of(name)).context("the format was checked")?;
             let path = self.repo.as_ref().map_or(Ok(path.clone()), |repo| repo.fetch(&path.to_string_lossy()))?;
-            Ok(Source { path, name: name.clone(), format, encoding: self.input.encoding.clone() })
+            let Input { encoding, records, quoting, sheet, .. } = self.input.clone();
+            Ok(Source { path, name: name.clone(), format, encoding, records, quoting, sheet })
         })
     }
 }
@@ -113,48 +126,34 @@ pub fn discover(input: &Input, base: &Path, output: Option<&Path>) -> Result<Lis
         None => (None, local(input, base, output.as_deref(), &mut passed_over)?),
     };
     ensure!(!files.is_empty(), "no data file matches {}", input.path);
-    if let Some((name, _)) = files.iter().find(|(name, _)| input.format.or_else(|| format_of(name)).is_none()) {
-        let formats = [
-            InputFormat::Json,
-            InputFormat::Parquet,
-            InputFormat::Arrow,
-            InputFormat::Csv,
-            InputFormat::Tsv,
-            InputFormat::Lines,
-        ];
-        bail!(
-            "the name of {name} does not tell its format\n  help: set `format` in the input: {}",
-            formats.iter().map(spelled).join(", ")
-        );
+    for FoundFile { name, .. } in &files {
+        check_format(name, input)?;
     }
     Ok(Listing { input: input.clone(), files, repo, passed_over })
 }
 
-/// `output` is canonical.
-fn is_in(output: Option<&Path>, path: &Path) -> bool {
-    output.is_some_and(|output| path.canonicalize().is_ok_and(|path| path.starts_with(output)))
+fn check_format(name: &str, input: &Input) -> Result<()> {
+    let format = match input.format.or_else(|| format_of(name)) {
+        Some(format) => format,
+        None if is_unreadable(name) => return Err(unreadable(name)),
+        None => bail!(
+            "the name of {name} does not tell its format\n  help: set `format` in the input: json, parquet, arrow, csv, tsv, xlsx or lines"
+        ),
+    };
+    let keys = [
+        ("records", input.records.is_some(), format == InputFormat::Json),
+        ("quoting", input.quoting.is_some(), matches!(format, InputFormat::Csv | InputFormat::Tsv)),
+        ("sheet", input.sheet.is_some(), format == InputFormat::Xlsx),
+    ];
+    for (key, is_set, suits) in keys {
+        ensure!(!is_set || suits, "`{key}` does not apply to {name}, which is {}", spelled(&format));
+    }
+    Ok(())
 }
 
-fn walk(folder: &Path, pattern: &str, output: Option<&Path>) -> Result<Vec<PathBuf>> {
-    let escaped = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(pattern);
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..Default::default() };
-    let paths =
-        glob::glob_with(&escaped.to_string_lossy(), options)?.filter_ok(|path| !path.is_dir() && !is_in(output, path));
-    Ok(paths.collect::<Result<_, _>>()?)
-}
+const WILDCARDS: [char; 3] = ['*', '?', '['];
 
-fn relative(path: &Path, to: &Path) -> String {
-    let tidy =
-        |path: &Path| path.components().filter(|part| *part != std::path::Component::CurDir).collect::<PathBuf>();
-    tidy(path).strip_prefix(tidy(to)).unwrap_or(path).to_string_lossy().replace('\\', "/")
-}
-
-fn local(
-    input: &Input,
-    base: &Path,
-    output: Option<&Path>,
-    passed_over: &mut Vec<String>,
-) -> Result<Vec<(String, PathBuf)>> {
+fn local(input: &Input, base: &Path, output: Option<&Path>, passed_over: &mut Vec<String>) -> Result<Vec<FoundFile>> {
     ensure!(
         input.subset.is_none() && input.revision.is_none(),
         "`subset` and `revision` are for hf://datasets/ inputs"
@@ -166,26 +165,33 @@ fn local(
         input.path
     );
     if path.is_dir() {
-        let inside = |name: String| (format!("{}/{name}", input.path.trim_end_matches('/')), path.join(name));
-        return Ok(folder(&path, input, output, passed_over)?.into_iter().map(inside).collect());
+        return Ok(named_from(
+            &format!("{}/", input.path.trim_end_matches('/')),
+            folder(&path, input, output, passed_over)?,
+        ));
     }
     ensure!(input.split.is_none(), "`split` in an input is for folders and hf://datasets/ inputs");
     match path.metadata() {
-        Ok(file) if file.is_file() => Ok(vec![(input.path.clone(), path)]),
+        Ok(file) if file.is_file() => Ok(vec![FoundFile { name: input.path.clone(), path }]),
         Ok(_) => {
             bail!("{} is not a regular file\n  help: inputs are read twice, so save it to a file first", path.display())
         }
-        Err(_) if input.path.contains(['*', '?', '[']) => {
-            let name = |path: &Path| {
-                if Path::new(&input.path).is_absolute() { path.display().to_string() } else { relative(path, base) }
-            };
-            Ok(walk(base, &input.path, output)?.into_iter().map(|path| (name(&path), path)).collect())
+        Err(_) if input.path.contains(WILDCARDS) => {
+            let wildcard = input.path.find(WILDCARDS).unwrap_or_default();
+            let (start, pattern) = input.path.split_at(input.path[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
+            let mut walked = walk(&base.join(start), pattern, output)?;
+            passed_over.append(&mut walked.passed_over);
+            Ok(named_from(start.trim_start_matches("./"), walked.files))
         }
         Err(error) => Err(anyhow!("cannot read {}: {error}", path.display())),
     }
 }
 
-fn folder(path: &Path, input: &Input, output: Option<&Path>, passed_over: &mut Vec<String>) -> Result<Vec<String>> {
+fn named_from(start: &str, files: Vec<FoundFile>) -> Vec<FoundFile> {
+    files.into_iter().map(|file| FoundFile { name: format!("{start}{}", file.name), ..file }).collect()
+}
+
+fn folder(path: &Path, input: &Input, output: Option<&Path>, passed_over: &mut Vec<String>) -> Result<Vec<FoundFile>> {
     let json = |name: &str| {
         read_text(&path.join(name))
             .ok()
@@ -199,28 +205,32 @@ fn folder(path: &Path, input: &Input, output: Option<&Path>, passed_over: &mut V
             "there is no split `{split}`\n  help: {}",
             nearest(split, splits.iter().filter_map(|name| name.as_str()))
         );
-        return Ok(folder(&path.join(split), input, output, passed_over)?
-            .into_iter()
-            .map(|name| format!("{split}/{name}"))
-            .collect());
+        return Ok(named_from(&format!("{split}/"), folder(&path.join(split), input, output, passed_over)?));
     }
     // `save_to_disk` lists its files; other Arrow files there are caches.
     if let Some(files) = json("state.json")["_data_files"].as_array() {
-        return Ok(files.iter().filter_map(|file| file["filename"].as_str().map(String::from)).collect());
+        let names = files.iter().filter_map(|file| file["filename"].as_str());
+        return Ok(names.map(|name| FoundFile { name: name.to_owned(), path: path.join(name) }).collect());
     }
-    let all = walk(path, "**/*", output)?.iter().map(|file| relative(file, path)).collect_vec();
-    let names = data_files(all.clone(), input)?;
-    let read: HashSet<&String> = names.iter().collect();
-    passed_over.extend(all.into_iter().filter(|name| !is_sidecar(name) && !read.contains(name)));
+    let mut walked = walk(path, "**/*", output)?;
+    let mut names = data_files(walked.files.iter().map(|file| file.name.clone()).collect(), input)?;
     if input.split.is_some() {
-        return by_split(names, input.split.as_deref());
+        names = by_split(names, input.split.as_deref())?;
+    } else {
+        let splits = names.iter().filter_map(|name| split_of(name)).unique().collect_vec();
+        ensure!(
+            splits.len() < 2 || !splits.contains(&TRAIN),
+            "{} holds the splits {}\n  help: pick one with `split` in the input, or take every file with a glob such as `{}/**/*`",
+            input.path,
+            splits.join(", "),
+            input.path.trim_end_matches('/')
+        );
     }
-    let splits = names.iter().filter_map(|name| split_of(name)).unique().collect_vec();
-    ensure!(
-        splits.len() < 2 || !splits.contains(&TRAIN),
-        "{} holds the splits {}\n  help: pick one with `split` in the input, or take every file with a glob such as `**/*.jsonl`",
-        input.path,
-        splits.join(", ")
-    );
-    Ok(names)
+    let read: HashSet<String> = names.into_iter().collect();
+    let (files, mut others): (Vec<_>, Vec<_>) = walked.files.into_iter().partition(|file| read.contains(&file.name));
+    // Those that belong to no split come first, since nobody meant to leave them out.
+    others.sort_by_key(|file| split_of(&file.name).is_some());
+    passed_over.extend(others.into_iter().map(|file| file.name).filter(|name| !is_sidecar(name)));
+    passed_over.append(&mut walked.passed_over);
+    Ok(files)
 }

@@ -1,6 +1,5 @@
 //! Which files of a hub data set make up a subset and a split.
 
-use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -8,6 +7,7 @@ use itertools::Itertools;
 use regex::Regex;
 
 use super::discover::data_files;
+use super::walk::FoundFile;
 use crate::config::{Input, Subset, TRAIN, nearest, subsets};
 use crate::decode::read_text;
 use crate::hub::{Repo, RepoKind};
@@ -102,7 +102,7 @@ fn by_card(names: Vec<String>, subsets: &[Subset], input: &Input) -> Result<Vec<
 }
 
 /// Each file's address and its path in the repository.
-pub fn list(address: &str, input: &Input) -> Result<(Repo, Vec<(String, PathBuf)>)> {
+pub fn list(address: &str, input: &Input) -> Result<(Repo, Vec<FoundFile>)> {
     let (owner, rest) = address.strip_prefix("datasets/").and_then(|rest| rest.split_once('/')).context(FORM)?;
     let (name, pattern) = rest.split_once('/').unwrap_or((rest, ""));
     let (name, revision) = name
@@ -126,5 +126,11 @@ pub fn list(address: &str, input: &Input) -> Result<(Repo, Vec<(String, PathBuf)
     } else {
         data_files(names, input)?
     };
-    Ok((repo, files.into_iter().map(|file| (format!("hf://datasets/{id}/{file}"), file.into())).collect()))
+    Ok((
+        repo,
+        files
+            .into_iter()
+            .map(|file| FoundFile { name: format!("hf://datasets/{id}/{file}"), path: file.into() })
+            .collect(),
+    ))
 }

@@ -1,13 +1,15 @@
 //! JSON Lines, arrays and pretty-printed objects. The content tells which it is, whatever the file's name.
 
+use std::cell::RefCell;
 use std::io::{Cursor, Read};
-use std::ops::Range;
 use std::rc::Rc;
 
 use anyhow::Result;
 use jiter::{JsonError, JsonErrorType};
 
-use super::stream::{self, BOM, Chunk, count_lines};
+use super::json_list::ListUnderKey;
+use super::json_values::{Found, Scanner, ValueCutter};
+use super::stream::{self, count_lines};
 use super::{AtLine, Batch, Batches, Item, Request, Source};
 use crate::processor::{Reject, Value, field};
 
@@ -21,46 +23,6 @@ enum Layout {
     Array,
     /// Values one after another, over any number of lines.
     Values,
-}
-
-/// Finds where values end, without parsing them, so that one bad value does not hide the next.
-#[derive(Default)]
-struct Scanner {
-    depth: usize,
-    in_string: bool,
-    /// The next byte follows a backslash.
-    escaped: bool,
-}
-
-impl Scanner {
-    /// Scans from `at`, and returns the offset after the next bracket that closes down to `level`, or after the
-    /// next comma or closing bracket that stands at it.
-    fn next_end(&mut self, bytes: &[u8], mut at: usize, level: usize) -> Option<usize> {
-        while at < bytes.len() {
-            if std::mem::take(&mut self.escaped) {
-                at += 1;
-            } else if self.in_string {
-                at += memchr::memchr2(b'"', b'\\', &bytes[at..])? + 1;
-                self.escaped = bytes[at - 1] == b'\\';
-                self.in_string = self.escaped;
-            } else {
-                at += 1;
-                match bytes[at - 1] {
-                    b'"' => self.in_string = true,
-                    b'{' | b'[' => self.depth += 1,
-                    b'}' | b']' => {
-                        self.depth = self.depth.saturating_sub(1);
-                        if self.depth <= level {
-                            return Some(at);
-                        }
-                    }
-                    b',' if self.depth <= level => return Some(at),
-                    _ => {}
-                }
-            }
-        }
-        None
-    }
 }
 
 fn layout(head: &[u8]) -> Layout {
@@ -101,75 +63,57 @@ fn head(stream: &mut impl Read) -> Result<Vec<u8>> {
 }
 
 pub fn is_lines(source: &Source) -> Result<bool> {
-    Ok(layout(&head(&mut stream::text(source, &Request::default())?)?) == Layout::Lines)
+    Ok(source.records.is_none() && layout(&head(&mut stream::text(source, &Request::default())?)?) == Layout::Lines)
 }
 
 pub fn open(source: &Source, request: &Request) -> Result<Batches> {
     let mut text = stream::text(source, request)?;
+    let is_decoded = source.encoding.is_some();
+    if let Some(path) = &source.records {
+        return Ok(values(ListUnderKey::new(text, path, request.keys_beside.clone()), true, is_decoded));
+    }
     let head = head(&mut text)?;
     let layout = if request.range().is_some() { Layout::Lines } else { layout(&head) };
-    let (text, is_decoded) = (Cursor::new(head).chain(text), source.encoding.is_some());
+    let text = Cursor::new(head).chain(text);
     if layout != Layout::Lines {
         return Ok(values(text, layout == Layout::Array, is_decoded));
     }
     Ok(Box::new(stream::chunks(text, request.lines_before(), stream::last_line_end).map(move |chunk| {
         let chunk = chunk?;
-        let records =
-            chunk.lines().filter(|(_, range)| !chunk.bytes[range.clone()].trim_ascii_start().is_empty()).collect();
-        Ok(Box::new(Records { bytes: chunk.bytes, records, is_decoded }) as _)
+        let filled = chunk.lines().filter(|(_, range)| !chunk.bytes[range.clone()].trim_ascii_start().is_empty());
+        let records = filled.map(|(line, range)| Found { line, range }).collect();
+        Ok(Box::new(Records { bytes: chunk.bytes, records, is_decoded, is_lines: true }) as _)
     })))
 }
 
 /// The items of arrays, or else the values at the top.
-fn values(text: impl Read + 'static, in_array: bool, is_decoded: bool) -> Batches {
-    let found = Rc::new(std::cell::RefCell::new((Vec::new(), Scanner::default())));
-    let scanning = found.clone();
-    let chunks = stream::chunks(text, 0, move |bytes, mut at| {
-        let (ends, scanner) = &mut *scanning.borrow_mut();
-        while let Some(end) = scanner.next_end(bytes, at, in_array.into()) {
-            ends.push((end, scanner.depth));
-            at = end;
-        }
-        ends.last().map(|(end, _)| *end)
-    });
-    let (mut is_open, mut last_line) = (false, 1);
-    let mut batch = move |chunk: Option<Result<Chunk>>| {
-        let Some(Chunk { bytes, first_line }) = chunk.transpose()? else {
-            let cut_short = AtLine(
-                last_line,
-                "the file ends inside its array\n  help: it was cut short, or a quote is not closed".into(),
-            );
-            return if is_open { Err(cut_short.into()) } else { Ok(None) };
-        };
-        let ends = std::mem::take(&mut found.borrow_mut().0);
-        let (mut records, mut start, mut counted) = (Vec::with_capacity(ends.len() / 2 + 1), 0, 0);
-        last_line = first_line;
-        // What follows the last end is white space, or a value that never closes.
-        for (end, depth) in ends.into_iter().map(|(end, depth)| (end, Some(depth))).chain([(bytes.len(), None)]) {
-            let skip_space = |from: usize| {
-                end - bytes[from..end].strip_prefix(BOM).unwrap_or(&bytes[from..end]).trim_ascii_start().len()
-            };
-            let mut range = skip_space(std::mem::replace(&mut start, end))..end;
-            if in_array && !is_open && bytes[range.clone()].starts_with(b"[") {
-                (is_open, range.start) = (true, skip_space(range.start + 1));
+fn values(text: impl Read + 'static, in_arrays: bool, is_decoded: bool) -> Batches {
+    let cutter = Rc::new(RefCell::new(ValueCutter::new(in_arrays)));
+    let scanning = cutter.clone();
+    let mut chunks = stream::chunks(text, 0, move |bytes, at| scanning.borrow_mut().scan(bytes, at));
+    let mut next_batch = move || {
+        let chunk = chunks.next().transpose()?;
+        let mut cutter = cutter.borrow_mut();
+        match chunk {
+            Some(chunk) => {
+                let records = cutter.records(&chunk.bytes, chunk.first_line);
+                Ok(Some(Box::new(Records { bytes: chunk.bytes, records, is_decoded, is_lines: false }) as _))
             }
-            let closes_array = is_open && depth == Some(0);
-            is_open &= !closes_array;
-            range.end -= usize::from(!range.is_empty() && depth.is_some() && (closes_array || bytes[end - 1] == b','));
-            if !range.is_empty() && (depth.is_some() || !is_open) {
-                last_line += count_lines(&bytes[std::mem::replace(&mut counted, range.start)..range.start]);
-                records.push((last_line, range));
+            None if std::mem::take(&mut cutter.is_array_open) => {
+                let problem = "the file ends inside its array\n  help: it was cut short, or a quote is not closed";
+                Err(AtLine::error(cutter.line, problem))
             }
+            None => Ok(None),
         }
-        Ok(Some(Box::new(Records { bytes, records, is_decoded }) as Box<dyn Batch>))
     };
-    Box::new(chunks.map(Some).chain([None]).filter_map(move |chunk| batch(chunk).transpose()))
+    Box::new(std::iter::from_fn(move || next_batch().transpose()))
 }
 
 struct Records {
     bytes: Vec<u8>,
-    records: Vec<(u64, Range<usize>)>,
+    records: Vec<Found>,
     is_decoded: bool,
+    is_lines: bool,
 }
 
 impl Batch for Records {
@@ -177,18 +121,22 @@ impl Batch for Records {
         self.records.len()
     }
 
+    fn has_a_line_each(&self) -> bool {
+        self.is_lines
+    }
+
     fn size(&self) -> usize {
         self.bytes.len()
     }
 
     fn item(&self, index: usize) -> Item<'_> {
-        let (line, range) = &self.records[index];
+        let Found { line, range } = &self.records[index];
         let json = &self.bytes[range.clone()];
         if json.len() > MOST_VALUES && memchr::memchr3_iter(b',', b'[', b'{', json).count() > MOST_VALUES {
             return Item::new(
                 *line,
                 Err(Reject::malformed("too_large", "the record has over 4 million commas and brackets")
-                    .help("split it up")),
+                    .help("split it up; if it is one object that holds a list of records, name that key with `records` in the input")),
             );
         }
         let checked = if self.is_decoded { stream::utf8(json, true).map(drop) } else { Ok(()) };

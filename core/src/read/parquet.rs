@@ -1,14 +1,12 @@
 use std::fs::File;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
-use super::columns::Columns;
+use super::columns::{Columns, FileColumns};
 use super::{BATCH_BYTES, Batches, Part, Request, Source, stream};
-use crate::processor::same_name;
 
 fn builder(source: &Source) -> Result<ParquetRecordBatchReaderBuilder<File>> {
     ParquetRecordBatchReaderBuilder::try_new(stream::seekable(source)?).context("it is not Parquet, or it is cut short")
@@ -20,7 +18,8 @@ pub fn parts(source: &Source, size: u64) -> Result<Vec<Part>> {
         let bytes = group.compressed_size() as u64;
         match parts.last_mut() {
             Some(Part { range: Some(range), bytes: so_far, .. }) if *so_far < size => {
-                (range.end, *so_far) = (index + 1, *so_far + bytes)
+                range.end = index + 1;
+                *so_far += bytes;
             }
             _ => parts.push(Part { range: Some(index..index + 1), lines_before: rows, bytes }),
         }
@@ -42,9 +41,8 @@ pub fn open(source: &Source, request: &Request) -> Result<Batches> {
     let (on_disk, in_memory) = (per_row(|group| group.compressed_size()), per_row(|group| group.total_byte_size()));
 
     let names = || builder.schema().fields().iter().map(|field| field.name());
-    let is_wanted =
-        |name: &String| request.fields.is_empty() || request.fields.iter().any(|field| same_name(field, name));
-    let unread: Arc<[String]> = names().filter(|name| !is_wanted(name)).cloned().collect();
+    let is_wanted = |name: &String| request.loads_column.as_ref().is_none_or(|loads| loads(name));
+    let file = FileColumns::new(builder.schema(), names().filter(|name| !is_wanted(name)).cloned().collect());
     let wanted = ProjectionMask::roots(
         builder.parquet_schema(),
         (0..).zip(names()).filter(|(_, name)| is_wanted(name)).map(|(index, _)| index),
@@ -60,6 +58,6 @@ pub fn open(source: &Source, request: &Request) -> Result<Batches> {
         let (batch, rows_before) = (batch?, rows);
         rows += batch.num_rows() as u64;
         progress.fetch_add((batch.num_rows() * on_disk) as u64, Ordering::Relaxed);
-        Ok(Box::new(Columns { size: batch.get_array_memory_size(), batch, unread: unread.clone(), rows_before }) as _)
+        Ok(Box::new(Columns { size: batch.get_array_memory_size(), batch, file: file.clone(), rows_before }) as _)
     })))
 }

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::Result;
 use encoding_rs::Encoding;
+use flate2::bufread::GzDecoder;
 
 use super::{BATCH_BYTES, LARGEST_RECORD, Part, Request, Source, too_large};
 use crate::decode::decoded;
@@ -19,6 +20,8 @@ pub enum Compression {
     None,
     Gzip,
     Zstd,
+    Xz,
+    Bzip2,
 }
 
 /// A file's compression, and its name in lower case without that ending.
@@ -27,15 +30,22 @@ pub fn compression(name: &str) -> (Compression, String) {
     match name.rsplit_once('.') {
         Some((inner, "gz" | "gzip")) => (Compression::Gzip, inner.to_owned()),
         Some((inner, "zst" | "zstd")) => (Compression::Zstd, inner.to_owned()),
+        Some((inner, "xz")) => (Compression::Xz, inner.to_owned()),
+        Some((inner, "bz2")) => (Compression::Bzip2, inner.to_owned()),
         _ => (Compression::None, name),
     }
 }
 
-struct Counted<R>(R, Arc<AtomicU64>);
+struct Counted<R> {
+    inner: R,
+    bytes: Arc<AtomicU64>,
+}
 
 impl<R: Read> Read for Counted<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|count| _ = self.1.fetch_add(*count as u64, Ordering::Relaxed))
+        let count = self.inner.read(buffer)?;
+        self.bytes.fetch_add(count as u64, Ordering::Relaxed);
+        Ok(count)
     }
 }
 
@@ -50,22 +60,58 @@ impl<R: Read> Read for Unpacked<R> {
     }
 }
 
+/// The members of a gzip file. Tapes and block devices pad it with zeros, which gzip itself passes over.
+struct GzipMembers<R>(Option<GzDecoder<BufReader<R>>>);
+
+impl<R: Read> Read for GzipMembers<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(mut member) = self.0.take() {
+            let count = member.read(buffer)?;
+            if count > 0 || buffer.is_empty() {
+                self.0 = Some(member);
+                return Ok(count);
+            }
+            let mut rest = member.into_inner();
+            while rest.fill_buf()?.first() == Some(&0) {
+                rest.consume(1);
+            }
+            if !rest.fill_buf()?.is_empty() {
+                self.0 = Some(GzDecoder::new(rest));
+            }
+        }
+        Ok(0)
+    }
+}
+
 pub fn bytes(source: &Source, request: &Request) -> Result<Box<dyn Read>> {
     let range = request.range().unwrap_or(0..u64::MAX);
     let mut file = File::open(&source.path)?;
     file.seek(SeekFrom::Start(range.start))?;
-    let file = Counted(file.take(range.end - range.start), request.progress.clone());
+    let file = Counted { inner: file.take(range.end - range.start), bytes: request.progress.clone() };
     Ok(match compression(&source.name).0 {
         Compression::None => Box::new(file),
-        Compression::Gzip => Box::new(Unpacked(flate2::read::MultiGzDecoder::new(file))),
-        Compression::Zstd => Box::new(Unpacked(zstd::Decoder::new(file)?)),
+        Compression::Gzip => {
+            Box::new(Unpacked(GzipMembers(Some(GzDecoder::new(BufReader::with_capacity(1 << 15, file))))))
+        }
+        Compression::Zstd => {
+            let mut decoder = zstd::Decoder::new(file)?;
+            // That of `zstd --long=31`. Memory is taken only as a file asks for it.
+            decoder.window_log_max(31)?;
+            Box::new(Unpacked(decoder))
+        }
+        Compression::Xz => Box::new(Unpacked(liblzma::read::XzDecoder::new_multi_decoder(file))),
+        Compression::Bzip2 => Box::new(Unpacked(bzip2::read::MultiBzDecoder::new(file))),
     })
 }
 
 /// The file itself or, if it is compressed, an unpacked copy, for formats that seek.
 pub fn seekable(source: &Source) -> Result<File> {
-    if compression(&source.name).0 == Compression::None {
-        return Ok(File::open(&source.path)?);
+    let (mut file, mut start) = (File::open(&source.path)?, Vec::new());
+    file.by_ref().take(4).read_to_end(&mut start)?;
+    // In pandas' `df.parquet.gzip`, only the pages inside are compressed.
+    if compression(&source.name).0 == Compression::None || start == b"PAR1" {
+        file.rewind()?;
+        return Ok(file);
     }
     let mut copy = tempfile::tempfile()?;
     io::copy(&mut bytes(source, &Request::default())?, &mut copy)?;
@@ -88,18 +134,21 @@ pub fn is_plain(source: &Source) -> Result<bool> {
 
 pub fn cut_at_lines(source: &Source, size: u64) -> Result<Vec<Part>> {
     let mut file = BufReader::with_capacity(1 << 20, File::open(&source.path)?);
-    let (mut parts, mut at, mut lines) = (Vec::new(), 0, 0);
-    let mut next = (0, 0);
+    let mut parts = Vec::new();
+    let (mut at, mut lines) = (0, 0);
+    let (mut part_start, mut lines_before) = (0, 0);
     loop {
         let buffer = file.fill_buf()?;
-        let wanted = (next.0 + size).saturating_sub(at).min(buffer.len() as u64) as usize;
+        let wanted = (part_start + size).saturating_sub(at).min(buffer.len() as u64) as usize;
         let cut = memchr::memchr(b'\n', &buffer[wanted..]).map(|newline| wanted + newline + 1);
         let taken = cut.unwrap_or(buffer.len());
-        (at, lines) = (at + taken as u64, lines + count_lines(&buffer[..taken]));
+        at += taken as u64;
+        lines += count_lines(&buffer[..taken]);
         file.consume(taken);
-        if (cut.is_some() || taken == 0) && at > next.0 {
-            parts.push(Part { range: Some(next.0..at), lines_before: next.1, bytes: at - next.0 });
-            next = (at, lines);
+        if (cut.is_some() || taken == 0) && at > part_start {
+            parts.push(Part { range: Some(part_start..at), lines_before, bytes: at - part_start });
+            part_start = at;
+            lines_before = lines;
         }
         if taken == 0 {
             return Ok(parts);

@@ -27,7 +27,13 @@ pub fn open(source: &Source, request: &Request) -> Result<Batches> {
         let chunk: Chunk = chunk?;
         if !chunk.bytes.contains(&b'\n') && chunk.bytes.trim_ascii_end().contains(&b'\r') {
             let problem = "the lines end in a bare carriage return\n  help: save the file with LF or CRLF";
-            return Err(AtLine(chunk.first_line, problem.into()).into());
+            return Err(AtLine::error(chunk.first_line, problem));
+        }
+        if chunk.first_line == 1 && chunk.bytes.starts_with(b"WARC/1.") {
+            return Err(AtLine::error(
+                1,
+                "it is a WARC or WET file, whose headers are no text to train on\n  help: convert it to JSONL",
+            ));
         }
         let mut passages: Vec<(u64, Range<usize>)> = Vec::new();
         let mut previous = 0;
@@ -58,6 +64,10 @@ struct Passages {
 impl Batch for Passages {
     fn count(&self) -> usize {
         self.passages.len()
+    }
+
+    fn has_a_line_each(&self) -> bool {
+        true
     }
 
     fn size(&self) -> usize {

@@ -17,6 +17,10 @@ pub fn check_columns(columns: &[Column]) -> Result<(), String> {
     if columns.iter().any(|column| column.kind == Kind::Labels) && !columns[0].kind.has_tokens() {
         return Err("a Labels column needs tokens in the first column".into());
     }
+    let weights = columns.iter().position(|column| column.kind == Kind::Weights);
+    if weights.is_some_and(|index| index + 1 < columns.len() || columns[0].kind != Kind::Sample) {
+        return Err("a Weights column comes last, and needs a Sample as the first".into());
+    }
     Ok(())
 }
 
@@ -47,7 +51,13 @@ fn check_cells(cells: &Cells, rows: &Rows, vocabulary_size: u32) -> Result<(), S
     }
     let fits = |row: usize| match (cells.kind, cells.bytes(row)) {
         (Kind::Labels, _) => cells.words(row).len() == rows.columns[0].words(row).len(),
+        (Kind::Weights, _) => {
+            let weights = cells.words(row);
+            let are_valid = weights.iter().all(|bits| (0.0..=f32::MAX).contains(&f32::from_bits(*bits)));
+            are_valid && (weights.is_empty() || weights.len() == rows.columns[0].words(row).len())
+        }
         (_, []) => true,
+        (Kind::Nested, bytes) => Value::parse(bytes, true).is_ok(),
         (Kind::Int | Kind::Float, bytes) => bytes.len() == 8,
         (Kind::Bool, bytes) => bytes.len() == 1,
         (Kind::Messages, bytes) => matches!(Value::parse(bytes, false), Ok(Value::Array(_))),

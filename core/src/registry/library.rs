@@ -1,103 +1,145 @@
-//! The engine's side of the plugin boundary.
-//!
-//! `unsafe` here trusts a plugin to pass valid pointers, as it must. What they lead to is checked.
+//! Loads a plugin's library, and calls its processors. Loading runs its code, which the user has chosen to trust.
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
+use std::mem::{MaybeUninit, offset_of};
 use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 
 use super::Entry;
-use crate::abi::{
-    self, Context, Lender, RawCells, RawChat, RawHost, RawMessage, RawProcessor, RawReject, RawValue, Reader, Slice,
-    Str,
-};
-use crate::processor::{
-    Chat, Column, Conversation, Host, Instance, Kind, Record, Reject, Rows, Vocabulary, catch_panic,
-};
+use super::callbacks::{Call, FROM_PLUGIN, Stage};
+use crate::abi::{self, RawProcessor};
+use crate::example::Shape;
+use crate::processor::{Column, Host, Instance, Record, Reject, Rows, Vocabulary};
 
-const FROM_PLUGIN: Reader = Reader(|bytes| simdutf8::basic::from_utf8(bytes).ok());
+/// The table of the first release ends here. Fields that a shorter table lacks are zero.
+const SHORTEST_TABLE: usize = offset_of!(RawProcessor, takes);
+const MOST_PROCESSORS: usize = 1024;
 
 pub fn load(file: &Path) -> Result<Vec<Entry>> {
+    // SAFETY: this runs the library's initialisers, and the recipe or a flag has named it for that.
     let library = unsafe { libloading::Library::new(file) }.context("it is not a dynamic library for this system")?;
     // Never unloaded: its thread-local destructors may run at any time.
     let library = Box::leak(Box::new(library));
     let missing =
         |name: &str| anyhow!("it has no symbol `{name}`\n  help: a Rust plugin needs `recipe_core::export!(...)`");
-    let version = unsafe { library.get::<unsafe extern "C" fn() -> u32>("recipe_abi_version") };
-    let version = unsafe { version.map_err(|_| missing("recipe_abi_version"))?() };
+    // SAFETY: every version of `recipe.h` gives this symbol this type.
+    let version =
+        unsafe { library.get::<unsafe extern "C" fn() -> u32>("recipe_abi_version").map(|version| version()) };
+    let version = version.map_err(|_| missing("recipe_abi_version"))?;
     ensure!(
         version == abi::VERSION,
         "it was built for ABI version {version}, and this program has version {}\n  help: rebuild it",
         abi::VERSION
     );
-    let at = unsafe { library.get::<unsafe extern "C" fn(usize) -> *const RawProcessor>("recipe_processor_at") };
-    let at = at.map_err(|_| missing("recipe_processor_at"))?;
-    let tables = (0..1024).map(|index| unsafe { at(index) }).take_while(|table| !table.is_null());
-    let entries = tables.map(|table| unsafe { entry(table) }).collect::<Result<Vec<_>>>()?;
+    // SAFETY: the version is ours, so `recipe.h` gives the symbol this type.
+    let processor_at =
+        unsafe { library.get::<unsafe extern "C" fn(usize) -> *const RawProcessor>("recipe_processor_at") };
+    let processor_at = processor_at.map_err(|_| missing("recipe_processor_at"))?;
+    let mut entries = Vec::new();
+    for index in 0..MOST_PROCESSORS {
+        // SAFETY: it takes any index.
+        let pointer = unsafe { processor_at(index) };
+        if pointer.is_null() {
+            break;
+        }
+        // SAFETY: a pointer that is not null leads to a table that lives as long as the library.
+        entries.push(entry(unsafe { Table::read(pointer) }?)?);
+    }
     ensure!(!entries.is_empty(), "it holds no processor");
     Ok(entries)
 }
 
-/// A table that lives as long as the program. The pointer is kept as given, since the plugin may read past its end.
 #[derive(Clone, Copy)]
-struct Table(*const RawProcessor);
+struct Table {
+    /// As it was given, since the plugin may keep more behind its table.
+    pointer: *const RawProcessor,
+    fields: RawProcessor,
+}
 
-// SAFETY: as for `RawProcessor`.
+// SAFETY: a table never changes, and the ABI requires its functions to be callable from any thread.
 unsafe impl Send for Table {}
+// SAFETY: as above.
 unsafe impl Sync for Table {}
 
 impl Table {
-    fn get(self) -> &'static RawProcessor {
-        unsafe { &*self.0 }
+    /// # Safety
+    /// `pointer` leads to as many bytes as the number at its start says.
+    unsafe fn read(pointer: *const RawProcessor) -> Result<Self> {
+        // SAFETY: every table starts with its size.
+        let size = unsafe { *pointer.cast::<usize>() };
+        ensure!(size >= SHORTEST_TABLE, "a processor's table is too short");
+        let mut fields = MaybeUninit::<RawProcessor>::zeroed();
+        // SAFETY: no more is copied than either table has, and zero is a valid value of every field.
+        let fields = unsafe {
+            std::ptr::copy_nonoverlapping(
+                pointer.cast::<u8>(),
+                fields.as_mut_ptr().cast(),
+                size.min(size_of::<RawProcessor>()),
+            );
+            fields.assume_init()
+        };
+        Ok(Self { pointer, fields })
     }
 }
 
-unsafe fn entry(table: *const RawProcessor) -> Result<Entry> {
-    ensure!(unsafe { *table.cast::<usize>() } >= size_of::<RawProcessor>(), "a processor's table is too short");
-    let (table, raw) = (Table(table), Table(table).get());
-    ensure!(raw.create.is_some() && raw.process.is_some(), "a processor lacks `create` or `process`");
+fn entry(table: Table) -> Result<Entry> {
+    let fields = table.fields;
+    ensure!(fields.create.is_some() && fields.process.is_some(), "a processor lacks `create` or `process`");
+    let takes = *Shape::ALL
+        .get(fields.takes as usize)
+        .context("a processor takes a shape that needs a newer version of recipe")?;
+    // SAFETY: a table's texts live as long as the library.
     let text = |text| unsafe { FROM_PLUGIN.text(text) }.context("a processor's description is not UTF-8");
-    let schema = Some(text(raw.options_schema)?).filter(|schema| !schema.is_empty()).unwrap_or("{}");
+    let schema = Some(text(fields.options_schema)?).filter(|schema| !schema.is_empty()).unwrap_or("{}");
     Ok(Entry {
-        name: text(raw.name)?.into(),
-        about: text(raw.about)?.into(),
+        name: text(fields.name)?.into(),
+        about: text(fields.about)?.into(),
         library: None,
         options: serde_json::from_str(schema).context("a processor's options schema is not JSON")?,
-        tokenizes: raw.tokenizes != 0,
-        create: Box::new(move |options, vocabulary| Ok(Box::new(Loaded::create(table, options, vocabulary)?))),
+        tokenizes: fields.tokenizes != 0,
+        create: Box::new(move |options, vocabulary| Ok(Box::new(Loaded::create(table, takes, options, vocabulary)?))),
     })
 }
 
 struct Loaded {
     table: Table,
     instance: *mut c_void,
+    takes: Shape,
     columns: Vec<Column>,
     fields: Vec<String>,
 }
 
 // SAFETY: the ABI requires `process` to be callable from many threads at once.
 unsafe impl Send for Loaded {}
+// SAFETY: as above.
 unsafe impl Sync for Loaded {}
 
 impl Loaded {
-    fn create(table: Table, options: &serde_json::Value, vocabulary: &dyn Vocabulary) -> Result<Self, String> {
+    fn create(
+        table: Table,
+        takes: Shape,
+        options: &serde_json::Value,
+        vocabulary: &dyn Vocabulary,
+    ) -> Result<Self, String> {
         let options = options.to_string();
         let options = Record::parse(&options).map_err(|reject| reject.message)?;
-        let create = table.get().create.expect("checked at loading");
+        let create = table.fields.create.expect("checked at loading");
         let mut call = Call::new(Stage::Create(vocabulary));
-        let instance = call.run(&options, |options, host| unsafe { create(table.0, options, host) });
+        // SAFETY: the table is the plugin's own, and `run` keeps the other two valid for the call.
+        let instance = call.run(&options, |options, host| unsafe { create(table.pointer, options, host) });
         match call.outcome {
             Some(reject) => Err(reject.to_string()),
-            None => Ok(Self { table, instance, columns: call.columns, fields: call.fields }),
+            None => Ok(Self { table, instance, takes, columns: call.columns, fields: call.fields }),
         }
     }
 }
 
 impl Drop for Loaded {
     fn drop(&mut self) {
-        if let Some(destroy) = self.table.get().destroy {
+        if let Some(destroy) = self.table.fields.destroy {
+            // SAFETY: it came from this table's `create`, and nothing uses it after this.
             unsafe { destroy(self.instance) }
         }
     }
@@ -112,197 +154,15 @@ impl Instance for Loaded {
         self.fields.clone()
     }
 
+    fn takes(&self) -> Shape {
+        self.takes
+    }
+
     fn process(&self, record: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
-        let process = self.table.get().process.expect("checked at loading");
+        let process = self.table.fields.process.expect("checked at loading");
         let mut call = Call::new(Stage::Process(host, out));
+        // SAFETY: the instance came from this table's `create`, and `run` keeps the other two valid for the call.
         call.run(record, |record, host| unsafe { process(self.instance, record, host) });
         call.outcome.map_or(Ok(()), Err)
     }
-}
-
-enum Stage<'a> {
-    Create(&'a dyn Vocabulary),
-    Process(&'a mut dyn Host, &'a mut Rows),
-}
-
-/// What the host table's `context` points at during one call into the plugin.
-struct Call<'a> {
-    stage: Stage<'a>,
-    outcome: Option<Reject>,
-    columns: Vec<Column>,
-    fields: Vec<String>,
-    // The last answers, which the plugin is still reading.
-    chat: Chat,
-    edges: Vec<usize>,
-    refusal: Option<(Reject, RawReject)>,
-}
-
-fn garbled() -> Reject {
-    Reject::failed("passed text that is not UTF-8, or a kind or role that does not exist")
-}
-
-impl<'a> Call<'a> {
-    fn new(stage: Stage<'a>) -> Self {
-        Self {
-            stage,
-            outcome: None,
-            columns: Vec::new(),
-            fields: Vec::new(),
-            chat: Chat::default(),
-            edges: Vec::new(),
-            refusal: None,
-        }
-    }
-
-    fn vocabulary(&self) -> &dyn Vocabulary {
-        match &self.stage {
-            Stage::Create(vocabulary) => *vocabulary,
-            Stage::Process(host, _) => &**host,
-        }
-    }
-
-    fn working(&mut self) -> Result<(&mut (dyn Host + 'a), &mut Rows), Reject> {
-        match &mut self.stage {
-            Stage::Process(host, rows) => Ok((&mut **host, &mut **rows)),
-            Stage::Create(_) => Err(Reject::failed("called a function in `create` that is for `process`")),
-        }
-    }
-
-    fn run<T>(&mut self, value: &Record, plugin: impl FnOnce(&RawValue, &RawHost) -> T) -> T {
-        let specials = self.vocabulary().specials();
-        let [bos, eos, pad, mask] =
-            [specials.bos, specials.eos, specials.pad, specials.mask].map(|id| id.unwrap_or(abi::NO_TOKEN));
-        let [prefix, suffix, control] = [&specials.prefix, &specials.suffix, &specials.control].map(Slice::of);
-        #[rustfmt::skip]
-        let host = RawHost {
-            size: size_of::<RawHost>(), vocabulary_size: specials.size, context: std::ptr::from_mut(self).cast(),
-            bos, eos, pad, mask, prefix, suffix, control,
-            token_id, token_text, reject, declare_column, declare_field, encode, chat, seed, note, emit,
-        };
-        let mut lender = Lender::default();
-        plugin(&lender.value("", &value.0), &host)
-    }
-}
-
-/// Serves a callback. A failure or a panic becomes the outcome of the whole call.
-unsafe fn serve<T>(context: Context, work: impl FnOnce(&mut Call) -> Result<T, Reject>) -> Option<T> {
-    let call = unsafe { &mut *context.cast::<Call>() };
-    let outcome = catch_panic(|| work(call)).unwrap_or_else(|panic| Err(Reject::failed(panic)));
-    outcome.map_err(|reject| call.outcome.get_or_insert(reject)).ok()
-}
-
-/// Serves a callback whose refusal is the plugin's to handle.
-unsafe fn attempt(context: Context, work: impl FnOnce(&mut Call) -> Result<(), Reject>) -> *const RawReject {
-    let call = unsafe { &mut *context.cast::<Call>() };
-    let outcome = catch_panic(|| work(call)).unwrap_or_else(|panic| Err(Reject::failed(panic)));
-    call.refusal = outcome.err().map(|reject| (Lender::reject(&reject), reject)).map(|(view, reject)| (reject, view));
-    call.refusal.as_ref().map_or(std::ptr::null(), |(_, view)| view)
-}
-
-unsafe fn text<'a>(text: Str) -> Result<&'a str, Reject> {
-    unsafe { FROM_PLUGIN.text(text) }.ok_or_else(garbled)
-}
-
-unsafe extern "C" fn token_id(context: Context, token: Str) -> u32 {
-    unsafe { serve(context, |call| Ok(call.vocabulary().token_id(text(token)?))) }.flatten().unwrap_or(abi::NO_TOKEN)
-}
-
-unsafe extern "C" fn token_text(context: Context, id: u32) -> Str {
-    let look_up = |call: &mut Call| {
-        Ok(call.vocabulary().token_text(id).map(|text| {
-            call.chat.text = text;
-            Str::of(&call.chat.text)
-        }))
-    };
-    unsafe { serve(context, look_up) }.flatten().unwrap_or(Str::NULL)
-}
-
-unsafe extern "C" fn reject(context: Context, why: &RawReject) {
-    unsafe { serve(context, |_| Err::<(), _>(Reader::reject(why))) };
-}
-
-unsafe extern "C" fn declare_column(context: Context, name: Str, kind: u32, flags: u32) {
-    let declare = |call: &mut Call| {
-        let (name, kind) = (unsafe { text(name) }?.into(), *Kind::ALL.get(kind as usize).ok_or_else(garbled)?);
-        let (optional, hidden) = (flags & abi::COLUMN_OPTIONAL != 0, flags & abi::COLUMN_HIDDEN != 0);
-        call.columns.push(Column { name, kind, optional, hidden });
-        Ok(())
-    };
-    unsafe { serve(context, declare) };
-}
-
-unsafe extern "C" fn declare_field(context: Context, name: Str) {
-    unsafe { serve(context, |call| text(name).map(|name| call.fields.push(name.into()))) };
-}
-
-unsafe extern "C" fn encode(context: Context, input: Str, out: *mut Slice<u32>) -> *const RawReject {
-    unsafe {
-        attempt(context, |call| {
-            let mut ids = Vec::new();
-            call.working()?.0.encode(text(input)?, &mut ids)?;
-            call.chat.tokens = ids;
-            out.write(Slice::of(&call.chat.tokens));
-            Ok(())
-        })
-    }
-}
-
-unsafe extern "C" fn chat(
-    context: Context,
-    messages: Slice<RawMessage>,
-    tools: Slice<RawValue>,
-    flags: u32,
-    out: *mut RawChat,
-) -> *const RawReject {
-    unsafe {
-        attempt(context, |call| {
-            let (messages, tools) = FROM_PLUGIN.messages(messages).zip(FROM_PLUGIN.list(tools)).ok_or_else(garbled)?;
-            let conversation = Conversation { messages, tools, plain: flags & abi::CHAT_PLAIN != 0 };
-            let (host, prompt) = (call.working()?.0, flags & abi::CHAT_GENERATION_PROMPT != 0);
-            call.chat = if flags & abi::CHAT_TOKENS != 0 {
-                host.encode_chat(&conversation, prompt)
-            } else {
-                host.render(&conversation, prompt)
-            }?;
-            call.edges = call.chat.trained.iter().flat_map(|span| [span.start, span.end]).collect();
-            let Chat { text, tokens, lost_reasoning, .. } = &call.chat;
-            let lost_reasoning = (*lost_reasoning).into();
-            out.write(RawChat {
-                text: Str::of(text),
-                trained: Slice::of(&call.edges),
-                tokens: Slice::of(tokens),
-                lost_reasoning,
-            });
-            Ok(())
-        })
-    }
-}
-
-unsafe extern "C" fn seed(context: Context) -> u64 {
-    unsafe { serve(context, |call| Ok(call.working()?.0.seed())) }.unwrap_or(0)
-}
-
-unsafe extern "C" fn note(context: Context, event: Str) {
-    unsafe { serve(context, |call| text(event).and_then(|event| call.working().map(|(host, _)| host.note(event)))) };
-}
-
-unsafe extern "C" fn emit(context: Context, columns: *const RawCells, count: usize) {
-    let append = |call: &mut Call| unsafe {
-        let (rows, columns) = (call.working()?.1, Slice { ptr: columns, len: count }.get());
-        if columns.len() != rows.columns.len() {
-            return Err(Reject::failed(format!(
-                "made ragged columns: {} for the {} declared",
-                columns.len(),
-                rows.columns.len()
-            )));
-        }
-        for (cells, raw) in rows.columns.iter_mut().zip(columns) {
-            let base = cells.words.len() + cells.bytes.len();
-            cells.ends.extend(raw.ends.get().iter().map(|end| end.saturating_add(base)));
-            cells.words.extend_from_slice(raw.words.get());
-            cells.bytes.extend_from_slice(raw.bytes.get());
-        }
-        Ok(())
-    };
-    unsafe { serve(context, append) };
 }

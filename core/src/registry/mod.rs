@@ -1,5 +1,6 @@
 //! Processors by name: those linked in, and those from the libraries that a recipe or a flag names.
 
+mod callbacks;
 mod checks;
 mod library;
 

@@ -23,7 +23,7 @@ impl Hasher for AsItIs {
     }
 }
 
-pub struct Evaluation {
+pub struct ContaminationIndex {
     ngram: usize,
     /// Each run's hash, and the place that it first came from.
     runs: HashMap<u64, u32, BuildHasherDefault<AsItIs>>,
@@ -47,7 +47,7 @@ fn units(text: &str) -> Vec<u64> {
     units
 }
 
-impl Evaluation {
+impl ContaminationIndex {
     pub fn new(ngram: usize) -> Self {
         Self { ngram, runs: HashMap::default(), places: Vec::new() }
     }

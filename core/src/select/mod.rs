@@ -14,7 +14,7 @@ use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
-pub use decontaminate::Evaluation;
+pub use decontaminate::ContaminationIndex;
 pub use disk::read_items;
 pub use minhash::{Signature, signature};
 
@@ -40,6 +40,8 @@ pub struct Pick {
     pub unit: u64,
     pub offset: u64,
     pub bytes: u64,
+    /// 1 for one pick of each record.
+    pub counts_record: u64,
 }
 
 /// A run of picks that one task writes.
@@ -128,8 +130,14 @@ pub fn select(
         {
             let order =
                 if recipe.shuffle { random(random(random(recipe.seed, FOR_SHUFFLE), epoch), entry.row) } else { epoch };
-            picks.push(Pick { split, order, unit: entry.unit.into(), offset: entry.offset, bytes: entry.bytes })?;
-            unpicked = None;
+            picks.push(Pick {
+                split,
+                order,
+                unit: entry.unit.into(),
+                offset: entry.offset,
+                bytes: entry.bytes,
+                counts_record: unpicked.take().is_some().into(),
+            })?;
         }
     }
     unpicked.map(|record| report(&record, Dropped::NotInMixture)).transpose()?;

@@ -44,9 +44,24 @@ pub struct Spooled {
     signatures: Vec<Signature>,
 }
 
+/// Where a record was read.
+pub struct Origin {
+    pub input: usize,
+    pub source: usize,
+    pub line: u64,
+}
+
+/// What a record is known by. Where it brings no `content`, its rows serve, and where no `prompt`, its content.
+#[derive(Default)]
+pub struct RecordKeys {
+    pub content: Option<u128>,
+    pub prompt: Option<u64>,
+    pub signature: Option<Signature>,
+}
+
 impl Spooled {
-    /// Adds the rows of one record. Where `record` brings no hash, that of the rows serves.
-    pub fn push(&mut self, rows: &Rows, mut record: Entry, signature: Option<Signature>) {
+    /// Adds the rows of one record.
+    pub fn push(&mut self, rows: &Rows, origin: Origin, keys: RecordKeys) {
         let (start, first) = (self.bytes.len(), self.entries.len());
         for row in 0..rows.len() {
             let offset = self.bytes.len();
@@ -56,22 +71,24 @@ impl Spooled {
                 self.bytes.extend((cell.len() as u32).to_ne_bytes());
                 self.bytes.extend_from_slice(cell);
             }
-            let (bytes, tokens) =
-                ((self.bytes.len() - offset) as u64, rows.sequences(row).map(|tokens| tokens.len() as u64).sum());
             self.entries.push(Entry {
                 offset: offset as u64,
-                bytes,
-                tokens,
+                bytes: (self.bytes.len() - offset) as u64,
+                tokens: rows.sequences(row).map(|tokens| tokens.len() as u64).sum(),
+                line: origin.line,
+                source: origin.source as u32,
+                input: origin.input as u32,
                 starts_record: (row == 0).into(),
-                ..record
+                ..Entry::default()
             });
-            self.signatures.extend(signature);
+            self.signatures.extend(keys.signature);
         }
-        if record.content == [0; 2] {
-            record.content = bytemuck::cast(xxhash_rust::xxh3::xxh3_128(&self.bytes[start..]));
+        let content: [u64; 2] =
+            bytemuck::cast(keys.content.unwrap_or_else(|| xxhash_rust::xxh3::xxh3_128(&self.bytes[start..])));
+        for entry in &mut self.entries[first..] {
+            entry.content = content;
+            entry.prompt = keys.prompt.unwrap_or(content[0]);
         }
-        let prompt = if record.prompt == 0 { record.content[0] } else { record.prompt };
-        self.entries[first..].iter_mut().for_each(|entry| (entry.content, entry.prompt) = (record.content, prompt));
     }
 }
 

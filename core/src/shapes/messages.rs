@@ -1,104 +1,29 @@
-//! Lists of messages, of exchanges, and `Human:` transcripts.
+//! Lists of messages, of exchanges and of the items of OpenAI's Responses.
 
 use std::borrow::Cow;
 
-use super::{MEDIA, QUESTIONS, REASONING, tools};
-use crate::processor::{Message, Reject, Role, Value, as_text, field, json_text, same_name};
+use super::content::{ContentReader, not_text, tool_result};
+use super::fields::{ASKING, MEDIA, PASSAGES, QUESTIONS, REASONING, is_empty};
+use super::members::Members;
+use super::switches::{self, ItemSwitch};
+use super::tools;
+use crate::example::{Ledger, Place};
+use crate::processor::names::among;
+use crate::processor::{Message, Part, Reject, Role, THINK_CLOSES, Value, Weight, as_text, field};
 
-const ROLE_KEYS: &[&str] = &["role", "from", "speaker"];
-const CONTENT_KEYS: &[&str] = &["content", "value", "text"];
-const LOSS_KEYS: &[&str] = &["loss", "loss_mask", "weight", "loss_weight", "train"];
+pub const ROLE_KEYS: &[&str] = &["role", "from", "speaker"];
+pub const CONTENT_KEYS: &[&str] = &["content", "value", "text", "parts"];
 const CALL_KEYS: &[&str] = &["tool_calls", "function_call"];
 /// An exchange's question joins these and the [`QUESTIONS`], in order.
 const ASKER_KEYS: &[&str] = &["user", "human"];
 const ANSWERER_KEYS: &[&str] = &["assistant", "bot", "gpt", "output", "response", "answer"];
-const CALL_NAMES: &[&str] = &["function_call", "tool_call"];
-
-fn first_of<'v, 'a>(value: &'v Value<'a>, names: &[&str]) -> Option<&'v Value<'a>> {
-    names.iter().find_map(|name| field(value, name))
-}
-
-/// Whether this message or content part holds a tool call as JSON text.
-pub fn is_tool_call(value: &Value) -> bool {
-    let name = first_of(value, ROLE_KEYS).or_else(|| field(value, "type"));
-    matches!(name, Some(Value::Str(name)) if CALL_NAMES.contains(&name.as_ref()))
-}
-
-/// Reads one message, or a list of messages, `[question, answer]` pairs or `{user, bot}` exchanges.
-pub fn parse<'a>(value: &'a Value<'a>) -> Result<Vec<Message<'a>>, Reject> {
-    let items = match value {
-        Value::Array(items) => items.as_slice(),
-        Value::Object(_) => std::slice::from_ref(value),
-        _ => {
-            return Err(Reject::malformed("wrong_type", "text stands where a list of messages belongs")
-                .help("a list inside a text cell must be valid JSON, with double quotes"));
-        }
-    };
-    let mut messages = Vec::with_capacity(items.len() + 1);
-    for (index, item) in items.iter().enumerate() {
-        push(item, &mut messages)
-            .map_err(|reject| Reject { message: format!("message {} {}", index + 1, reject.message), ..reject })?;
-    }
-    Ok(messages)
-}
-
-/// Like [`parse`], for a field that can only be a conversation. There, bare texts take turns, the user's first.
-pub(super) fn turns<'a>(value: &'a Value<'a>) -> Result<Vec<Message<'a>>, Reject> {
-    match value {
-        Value::Array(items) if items.iter().all(|item| matches!(item, Value::Str(_))) => {
-            let roles = [Role::User, Role::Assistant].into_iter().cycle();
-            Ok(roles.zip(items.iter().filter_map(as_text)).map(|(role, text)| Message::new(role, text)).collect())
-        }
-        _ => parse(value),
-    }
-}
-
-fn push<'a>(item: &'a Value<'a>, messages: &mut Vec<Message<'a>>) -> Result<(), Reject> {
-    if let Some(role) = first_of(item, ROLE_KEYS) {
-        let message = message(item, &as_text(role).unwrap_or_default())?;
-        match messages.last_mut() {
-            // ShareGPT writes the calls of one turn as messages of their own.
-            Some(last) if last.is_reply() && !message.tool_calls.is_empty() && is_tool_call(item) => {
-                last.tool_calls.extend(message.tool_calls)
-            }
-            _ => messages.push(message),
-        }
-        return Ok(());
-    }
-    let (questions, answer): (Vec<&Value>, _) = match item {
-        Value::Array(pair) if pair.len() == 2 => (vec![&pair[0]], Some(&pair[1])),
-        _ => (
-            ASKER_KEYS.iter().chain(QUESTIONS).filter_map(|name| field(item, name)).collect(),
-            first_of(item, ANSWERER_KEYS),
-        ),
-    };
-    if questions.is_empty() {
-        return Err(Reject::malformed("bad_message", "has no role")
-            .help("write {\"role\": ..., \"content\": ...}, {\"user\": ..., \"bot\": ...} or [question, answer]"));
-    }
-    let system = field(item, "system").filter(|system| !is_empty(system));
-    for (role, parts) in
-        [(Role::System, system.as_slice()), (Role::User, &questions), (Role::Assistant, answer.as_slice())]
-    {
-        let mut whole: Option<Message> = None;
-        for content in parts.iter().filter(|content| !matches!(content, Value::Null)) {
-            let mut part = Message::new(role, "");
-            read_content(content, &mut part)?;
-            match &mut whole {
-                Some(whole) if part.is_blank() || part.content == whole.content => {}
-                Some(whole) if !whole.is_blank() => whole.content.to_mut().extend(["\n", &part.content]),
-                _ => whole = Some(part),
-            }
-        }
-        messages.extend(whole);
-    }
-    Ok(())
-}
+/// The roles of messages whose content is a call.
+const CALL_ROLES: &[&str] = &["function_call", "tool_call"];
 
 fn role_named(name: &str) -> Option<Role> {
     Some(match name {
-        "user" | "human" => Role::User,
-        "assistant" | "gpt" | "bot" | "model" | "chatgpt" | "function_call" | "tool_call" => Role::Assistant,
+        "user" | "human" | "prompter" => Role::User,
+        "assistant" | "gpt" | "bot" | "model" | "chatgpt" | "ai" | "function_call" | "tool_call" => Role::Assistant,
         "system" => Role::System,
         "developer" => Role::Developer,
         "tool" | "observation" | "function" | "function_response" | "tool_response" | "ipython" => Role::Tool,
@@ -106,119 +31,397 @@ fn role_named(name: &str) -> Option<Role> {
     })
 }
 
-fn message<'a>(item: &'a Value<'a>, role_name: &str) -> Result<Message<'a>, Reject> {
-    let role = role_named(role_name).or_else(|| role_named(&role_name.trim().to_lowercase())).ok_or_else(|| {
-        Reject::malformed("unknown_role", format!("has the role {role_name:?}"))
-            .help("roles are system, user, assistant and tool")
-    })?;
-    let mut message = Message::new(role, "");
-    let content = first_of(item, CONTENT_KEYS);
-    match content {
-        Some(calls) if CALL_NAMES.contains(&role_name) => tools::push_calls(calls, &mut message.tool_calls)?,
-        Some(content) => read_content(content, &mut message)?,
-        None => {}
-    }
-    let Value::Object(entries) = item else { return Ok(message) };
-    if entries.len() == 2 && content.is_some() {
-        return Ok(message);
-    }
-    let among = |names: &[&str], key: &str| names.iter().any(|name| same_name(name, key));
-    for (key, value) in entries.iter().filter(|(_, value)| !matches!(value, Value::Null)) {
-        if among(CALL_KEYS, key) {
-            tools::push_calls(value, &mut message.tool_calls)?;
-        } else if among(MEDIA, key) && !is_empty(value) {
-            return Err(not_text(format!("has `{key}`")));
-        } else if among(LOSS_KEYS, key) {
-            let text = as_text(value).unwrap_or_default();
-            message.train &= !(text.eq_ignore_ascii_case("false") || text.parse() == Ok(0.0));
-        } else if ![ROLE_KEYS, CONTENT_KEYS, REASONING].iter().any(|names| among(names, key)) {
-            message.extra.push((Cow::Borrowed(key), value.clone()));
+/// Whether a value is a message with a known role, and not merely an object with a key named `role`.
+pub fn is_message(value: &Value) -> bool {
+    let mut members = Members::of(value);
+    let role = members.take(ROLE_KEYS).and_then(as_text).and_then(|name| role_named(&name.trim().to_lowercase()));
+    role.is_some() && (members.has(CONTENT_KEYS) || members.has(CALL_KEYS))
+}
+
+/// Reads one message, or a list of them in any layout. `switches` is empty, or has one for each item of the list.
+pub fn parse<'a>(
+    value: &'a Value<'a>,
+    switches: &[ItemSwitch],
+    ledger: &mut Ledger,
+) -> Result<Vec<Message<'a>>, Reject> {
+    let mut reader = ListReader { messages: Vec::new(), awaits_reply: false, ledger };
+    let numbered = |index: usize, reject: Reject| Reject {
+        message: format!("message {} {}", index + 1, reject.message),
+        ..reject
+    };
+    if let Some(count) = column_length(value) {
+        reader.ledger.enter(value, Place::Record);
+        for index in 0..count {
+            let members = row_of_columns(value, index, reader.ledger);
+            reader.members(members, switches.get(index)).map_err(|reject| numbered(index, reject))?;
         }
+        return Ok(reader.messages);
     }
-    if let Some(reasoning) = first_of(item, REASONING) {
-        append(&mut message.reasoning, text_of(reasoning)?);
+    let items = match value {
+        Value::Array(items) => items.as_slice(),
+        Value::Object(_) => std::slice::from_ref(value),
+        _ => {
+            return Err(Reject::malformed("wrong_type", "text stands where a list of messages belongs")
+                .help("a list inside a text cell must be valid JSON, or a Python literal"));
+        }
+    };
+    reader.ledger.enter(value, Place::Record);
+    reader.messages.reserve(items.len() + 1);
+    for (index, item) in items.iter().enumerate() {
+        reader.item(item, switches.get(index)).map_err(|reject| numbered(index, reject))?;
     }
-    let names_content = entries.iter().any(|(key, _)| among(CONTENT_KEYS, key));
-    if !names_content && message.is_blank() && !message.extra.is_empty() {
-        return Err(Reject::malformed("bad_message", "has no `content`").help("put its text under `content`"));
-    }
-    Ok(message)
+    Ok(reader.messages)
 }
 
-fn not_text(problem: String) -> Reject {
-    Reject::malformed("not_text", problem)
-        .help("only text is trained, and a record is not trained without its images, video or audio")
+/// Like [`parse`], for a field that can only be a conversation. There, bare texts take turns, the user's first.
+pub fn turns<'a>(
+    value: &'a Value<'a>,
+    switches: &[ItemSwitch],
+    ledger: &mut Ledger,
+) -> Result<Vec<Message<'a>>, Reject> {
+    let texts = match value {
+        Value::Array(items) if items.iter().all(|item| matches!(item, Value::Str(_))) => items,
+        _ => return parse(value, switches, ledger),
+    };
+    ledger.read(value);
+    let mut messages = Vec::new();
+    for (index, text) in texts.iter().enumerate() {
+        let mut message = Message::new(if index % 2 == 0 { Role::User } else { Role::Assistant }, "");
+        ContentReader::new(&mut message, ledger).content(text)?;
+        if let Some(switch) = switches.get(index) {
+            switch.apply(&mut message);
+        }
+        messages.push(message);
+    }
+    Ok(messages)
 }
 
-pub(super) fn is_empty(value: &Value) -> bool {
+/// How many items a list has, in either layout.
+pub fn item_count(value: &Value) -> Option<usize> {
     match value {
-        Value::Array(items) => items.is_empty(),
-        other => matches!(other, Value::Str(text) if text.trim().is_empty()),
+        Value::Array(items) => Some(items.len()),
+        _ => column_length(value),
     }
 }
 
-fn text_of<'a>(value: &'a Value<'a>) -> Result<Cow<'a, str>, Reject> {
-    as_text(value).ok_or_else(|| Reject::malformed("wrong_type", "holds a list or an object where text belongs"))
+/// `datasets` stores a sequence of dicts as a dict of lists, all of one length.
+fn column_length(value: &Value) -> Option<usize> {
+    let Value::Object(_) = value else { return None };
+    let mut members = Members::of(value);
+    let naming = members.take(ROLE_KEYS).or_else(|| members.take(ASKER_KEYS)).or_else(|| members.take(QUESTIONS));
+    let Value::Array(first) = naming? else { return None };
+    let is_column = |column: &Value| matches!(column, Value::Array(items) if items.len() == first.len());
+    let holds_texts = first.iter().all(|item| matches!(item, Value::Str(_)));
+    (holds_texts && members.left.iter().all(|(_, column)| is_column(column))).then_some(first.len())
 }
 
-fn append<'a>(text: &mut Cow<'a, str>, more: Cow<'a, str>) {
-    if text.is_empty() { *text = more } else { text.to_mut().push_str(&more) }
-}
-
-fn read_content<'a>(content: &'a Value<'a>, message: &mut Message<'a>) -> Result<(), Reject> {
-    let is_part = |part: &Value| matches!(part, Value::Str(_)) || first_of(part, &["type", "text"]).is_some();
-    let is_text_part = |part: &Value| matches!(field(part, "type"), Some(Value::Str(kind)) if is_part_type(kind));
-    match content {
-        // A tool's result may be any JSON.
-        Value::Array(parts) if message.role == Role::Tool && !parts.iter().any(is_text_part) => {
-            message.content = json_text(content).into()
+fn row_of_columns<'a>(columns: &'a Value<'a>, index: usize, ledger: &mut Ledger) -> Members<'a, 'a> {
+    let mut row = Vec::new();
+    for (key, column) in Members::of(columns).left {
+        if let Value::Array(items) = column {
+            if index == 0 {
+                ledger.enter(column, Place::Exchange);
+            }
+            row.push((key, &items[index]));
         }
-        Value::Object(_) if message.role == Role::Tool => message.content = json_text(content).into(),
-        Value::Array(parts) if parts.iter().all(is_part) => {
-            parts.iter().try_for_each(|part| read_part(part, message))?
+    }
+    Members::new(row)
+}
+
+struct ListReader<'l, 'a> {
+    messages: Vec<Message<'a>>,
+    /// The last message is an item of reasoning, which the next reply or call completes.
+    awaits_reply: bool,
+    ledger: &'l mut Ledger,
+}
+
+impl<'a> ListReader<'_, 'a> {
+    fn item(&mut self, item: &'a Value<'a>, switch: Option<&ItemSwitch>) -> Result<(), Reject> {
+        if switch.is_none()
+            && !self.awaits_reply
+            && let Some((role, content @ Value::Str(text))) = role_and_content(item)
+        {
+            self.ledger.read(item);
+            self.ledger.note_prose(content, role);
+            self.messages.push(Message::new(role, &**text));
+            return Ok(());
         }
-        _ => message.content = text_of(content)?,
+        self.ledger.enter(item, Place::Exchange);
+        match item {
+            Value::Array(pair) if pair.len() == 2 => {
+                self.exchange(Members::new([(ASKER_KEYS[0], &pair[0]), (ANSWERER_KEYS[0], &pair[1])]), switch)
+            }
+            _ => self.members(Members::of(item), switch),
+        }
     }
-    Ok(())
+
+    fn members(&mut self, mut members: Members<'a, 'a>, switch: Option<&ItemSwitch>) -> Result<(), Reject> {
+        let is_item_type = |kind: &Value| matches!(kind, Value::Str(kind) if ["message", "function_call", "function_call_output", "reasoning"].contains(&&**kind));
+        let kind = members.take_if(&["type"], is_item_type).inspect(|kind| self.ledger.read(kind)).and_then(as_text);
+        let role = members.take(ROLE_KEYS).inspect(|role| self.ledger.read(role));
+        let (mut message, joins_reply) = match (role, kind.as_deref()) {
+            (Some(role), _) => {
+                let name = as_text(role).ok_or_else(|| {
+                    Reject::malformed("bad_message", "has a list or an object as its role")
+                        .help("in a dict of lists, every list must have one item for each message")
+                })?;
+                let is_call = among(CALL_ROLES, &name);
+                (self.message(name, members)?, is_call)
+            }
+            (None, Some("function_call")) => {
+                let mut message = Message::new(Role::Assistant, "");
+                members.left.iter().for_each(|(_, value)| self.ledger.leave(value, Place::Call));
+                tools::read_call(members, &mut message, self.ledger)?;
+                (Some(message), true)
+            }
+            (None, Some("function_call_output")) => {
+                members.left.iter().for_each(|(_, value)| self.ledger.leave(value, Place::Message(Role::Tool)));
+                (Some(tool_result(members, self.ledger)?), false)
+            }
+            (None, Some("reasoning")) => (Some(self.reasoning_item(members)?), false),
+            // Gemini lets a user's turn go without its role.
+            (None, _) if members.has(&["parts"]) => (self.message("user".into(), members)?, false),
+            (None, _) => return self.exchange(members, switch),
+        };
+        if let Some(mut message) = message.take() {
+            if let Some(switch) = switch {
+                switch.apply(&mut message);
+            }
+            switches::switch_off_if_all_is_off(&mut message);
+            match self.messages.last_mut() {
+                Some(last) if last.is_reply() && message.is_reply() && (joins_reply || self.awaits_reply) => {
+                    join(last, message)
+                }
+                _ => self.messages.push(message),
+            }
+        }
+        self.awaits_reply = role.is_none() && kind.as_deref() == Some("reasoning");
+        Ok(())
+    }
+
+    /// Returns none for a message that holds only tool results, which are added here.
+    fn message(
+        &mut self,
+        role_name: Cow<'a, str>,
+        mut members: Members<'a, 'a>,
+    ) -> Result<Option<Message<'a>>, Reject> {
+        let role = role_named(&role_name).or_else(|| role_named(&role_name.trim().to_lowercase()));
+        let mut message = Message::new(role.unwrap_or(Role::Other), "");
+        if let Some((key, _)) = members.left.iter().find(|(key, value)| among(MEDIA, key) && !is_empty(value)) {
+            return Err(not_text(format!("has `{key}`")));
+        }
+        // A reply that refuses has its text under `refusal`.
+        let names = [CONTENT_KEYS, &["refusal"]].concat();
+        let content = members.take_if(&names, |content| !is_empty(content)).or_else(|| members.take(CONTENT_KEYS));
+        let mut results = Vec::new();
+        match content {
+            Some(calls) if among(CALL_ROLES, &role_name) => tools::read_calls(calls, &mut message, self.ledger)?,
+            Some(content) => {
+                let mut reader = ContentReader::new(&mut message, self.ledger);
+                reader.content(content)?;
+                results = reader.results;
+            }
+            None => {}
+        }
+        if role.is_none() {
+            message.other_role = role_name;
+        }
+        self.reply_keys(&mut members, content, &mut message)?;
+        for (key, value) in members.left {
+            self.ledger.leave(value, Place::Message(message.role));
+            // The template would take these for the message's own.
+            if ![ROLE_KEYS, CONTENT_KEYS, &REASONING[..3]].iter().any(|names| among(names, key)) {
+                message.extra.push((key.into(), value.clone()));
+            }
+        }
+        if content.is_none() && message.is_blank() {
+            check_no_other_text(&message)?;
+        }
+        if results.is_empty() {
+            return Ok(Some(message));
+        }
+        for result in &mut results {
+            result.weights.extend(message.weights.iter().filter(|weight| weight.part == Part::Whole).cloned());
+        }
+        self.messages.append(&mut results);
+        Ok((!message.is_blank()).then_some(message))
+    }
+
+    /// Takes the calls, the reasoning and the switches of a message or an exchange.
+    fn reply_keys(
+        &mut self,
+        members: &mut Members<'a, 'a>,
+        content: Option<&Value>,
+        message: &mut Message<'a>,
+    ) -> Result<(), Reject> {
+        while let Some(calls) = members.take(CALL_KEYS) {
+            tools::read_calls(calls, message, self.ledger)?;
+        }
+        // On other messages, the rarer names for reasoning mean something else.
+        let names = if message.is_reply() { REASONING } else { &REASONING[..3] };
+        let reasoning = members.take_if(names, |value| is_reasoning(value, message));
+        if let Some(reasoning) = reasoning {
+            ContentReader::new(message, self.ledger).reasoning(reasoning)?;
+        }
+        if let Some(weight) = switches::take(members, message.role, self.ledger) {
+            message.weigh(Part::Whole, weight);
+        }
+        let is_filled = |list: &Value| !is_empty(list);
+        if let Some(list) = members.take_if(switches::CONTENT_RANGES, is_filled) {
+            for (range, weight) in switches::ranges(list, content.unwrap_or(&Value::Null), message.role, self.ledger)? {
+                message.weigh(Part::Content(range), weight);
+            }
+        }
+        if let Some(list) = members.take_if(switches::REASONING_RANGES, is_filled) {
+            let string = reasoning.unwrap_or(&Value::Null);
+            let before = message.reasoning.len() - as_text(string).map_or(0, |text| text.len());
+            for (range, weight) in switches::ranges(list, string, message.role, self.ledger)? {
+                message.weigh(Part::Reasoning(before + range.start..before + range.end), weight);
+            }
+        }
+        Ok(())
+    }
+
+    fn reasoning_item(&mut self, mut members: Members<'a, 'a>) -> Result<Message<'a>, Reject> {
+        let mut message = Message::new(Role::Assistant, "");
+        if let Some(text) = members.take_if(&["content", "summary"], |text| !is_empty(text)) {
+            ContentReader::new(&mut message, self.ledger).reasoning(text)?;
+        }
+        if let Some(weight) = switches::take(&mut members, Role::Assistant, self.ledger) {
+            message.weigh(Part::Reasoning(0..message.reasoning.len()), weight);
+        }
+        Ok(message)
+    }
+
+    /// A question and its answer in one item.
+    fn exchange(&mut self, mut members: Members<'a, 'a>, switch: Option<&ItemSwitch>) -> Result<(), Reject> {
+        if !members.has(ASKER_KEYS) && !members.has(QUESTIONS) && !members.has(ANSWERER_KEYS) {
+            return Err(Reject::malformed("bad_message", "has no role")
+                .help("write {\"role\": ..., \"content\": ...}, {\"user\": ..., \"bot\": ...} or [question, answer]"));
+        }
+        if let Some((key, _)) = members.left.iter().find(|(key, value)| among(MEDIA, key) && !is_empty(value)) {
+            return Err(not_text(format!("has `{key}`")));
+        }
+        self.awaits_reply = false;
+        if let Some(system) = members.take_if(&["system"], |system| !is_empty(system)) {
+            let message = self.plain_message(Role::System, system)?;
+            self.messages.push(message);
+        }
+        let (opening, asking) = QUESTIONS.split_at(QUESTIONS.iter().position(|name| *name == ASKING).unwrap_or(0));
+        let mut question: Option<Message> = None;
+        for name in [ASKER_KEYS, opening, PASSAGES, asking].concat() {
+            let Some(value) = members.take(&[name]) else { continue };
+            let part = self.plain_message(Role::User, value)?;
+            match &mut question {
+                Some(whole) if part.is_blank() || part.content == whole.content => {}
+                Some(whole) if !whole.is_blank() => whole.content.to_mut().extend(["\n", &part.content]),
+                _ => question = Some(part),
+            }
+        }
+        let Some(question) = question else {
+            return Err(Reject::malformed("bad_message", "has an answer, but no question"));
+        };
+        self.messages.push(question);
+        if let Some(answer) = members.take(ANSWERER_KEYS) {
+            let mut reply = self.plain_message(Role::Assistant, answer)?;
+            self.reply_keys(&mut members, Some(answer), &mut reply)?;
+            if let Some(switch) = switch {
+                switch.apply(&mut reply);
+            }
+            switches::switch_off_if_all_is_off(&mut reply);
+            self.messages.push(reply);
+        }
+        Ok(())
+    }
+
+    fn plain_message(&mut self, role: Role, content: &'a Value<'a>) -> Result<Message<'a>, Reject> {
+        let mut message = Message::new(role, "");
+        let mut reader = ContentReader::new(&mut message, self.ledger);
+        reader.content(content)?;
+        self.messages.append(&mut reader.results);
+        Ok(message)
+    }
 }
 
-fn is_part_type(kind: &str) -> bool {
-    ["text", "image", "video", "audio"].iter().any(|known| kind.contains(known))
+/// Nearly every message has these two keys alone, spelled just so.
+fn role_and_content<'a>(item: &'a Value<'a>) -> Option<(Role, &'a Value<'a>)> {
+    let Value::Object(entries) = item else { return None };
+    let [first, second] = &entries[..] else { return None };
+    let ((role_key, role), (content_key, content)) =
+        if ROLE_KEYS.contains(&&*first.0) { (first, second) } else { (second, first) };
+    let Value::Str(name) = role else { return None };
+    let is_usual = ROLE_KEYS.contains(&&**role_key) && CONTENT_KEYS.contains(&&**content_key);
+    role_named(name).filter(|_| is_usual && !CALL_ROLES.contains(&&**name)).map(|role| (role, content))
 }
 
-fn read_part<'a>(part: &'a Value<'a>, message: &mut Message<'a>) -> Result<(), Reject> {
-    if let Value::Str(text) = part {
-        append(&mut message.content, Cow::Borrowed(text));
-        return Ok(());
+/// Some sets keep a setting under a name for reasoning, or repeat there what the reply holds.
+pub fn is_reasoning(value: &Value, reply: &Message) -> bool {
+    const SETTINGS: [&str; 10] = ["", "on", "off", "true", "false", "none", "minimal", "low", "medium", "high"];
+    match value {
+        Value::Str(text) => {
+            let is_inline = reply.content.contains(THINK_CLOSES) || reply.content.trim_start().starts_with(text.trim());
+            let repeats = is_inline && reply.content.contains(text.trim()) || reply.reasoning.trim() == text.trim();
+            !among(&SETTINGS, text.trim()) && !repeats
+        }
+        Value::Array(parts) => !parts.is_empty() && parts.iter().all(|part| field(part, "text").is_some()),
+        _ => false,
     }
-    let kind = field(part, "type").and_then(as_text).unwrap_or("text".into());
-    let body = first_of(part, &["text", "value", "content", &kind]);
-    match (kind.as_ref(), body) {
-        ("text" | "input_text" | "output_text", Some(body)) => append(&mut message.content, text_of(body)?),
-        ("reasoning" | "thinking", Some(body)) => append(&mut message.reasoning, text_of(body)?),
-        ("tool_call" | "function_call", body) => tools::push_calls(body.unwrap_or(part), &mut message.tool_calls)?,
-        ("text" | "reasoning" | "thinking", None) => {}
-        _ => return Err(not_text(format!("has a part of type {kind:?}"))),
-    }
-    Ok(())
 }
 
-/// Reads `\n\nHuman: ...\n\nAssistant: ...`. An open `Assistant:` at the end is left off.
-pub fn transcript(text: &str) -> Option<Vec<Message<'_>>> {
-    const SPEAKERS: [(&str, Role); 2] = [("Human:", Role::User), ("Assistant:", Role::Assistant)];
-    let text = text.trim_start();
-    if !text.starts_with(SPEAKERS[0].0) || !text.contains("\n\nAssistant:") {
-        return None;
+/// A message with no content may be an empty reply, but not if its text stands under another key.
+fn check_no_other_text(message: &Message) -> Result<(), Reject> {
+    let is_text = |(key, value): &&(Cow<str>, Value)| {
+        !crate::processor::names::Topics::of(key).is_metadata() && !is_empty(value) && switches::number(value).is_none()
+    };
+    match message.extra.iter().find(is_text) {
+        Some((key, _)) => Err(Reject::malformed("bad_message", format!("has no `content`, but `{key}`")).help(
+            format!("if that is its text, rename it under `fields:`, as in `messages.*.content: messages.*.{key}`"),
+        )),
+        None => Ok(()),
     }
-    let speaker = |at: usize| SPEAKERS.iter().find(|(name, _)| text[at..].starts_with(name));
-    let after_blank_line = text.match_indices('\n').map(|(at, _)| at + 1).filter(|&at| text[..at].ends_with("\n\n"));
-    let turns: Vec<_> = [0].into_iter().chain(after_blank_line).filter_map(|at| Some((at, speaker(at)?))).collect();
-    let ends = turns.iter().skip(1).map(|(at, _)| *at).chain([text.len()]);
-    let mut messages: Vec<Message> = turns
-        .iter()
-        .zip(ends)
-        .map(|((at, (name, role)), end)| Message::new(*role, text[at + name.len()..end].trim()))
-        .collect();
-    messages.pop_if(|last| last.is_reply() && last.is_blank());
-    Some(messages)
+}
+
+/// Makes one turn of a reply and of the calls or text that a layout writes as a further message. Each keeps its weight.
+fn join<'a>(reply: &mut Message<'a>, mut more: Message<'a>) {
+    let whole_weight = |message: &Message| -> f32 {
+        message.weights.iter().filter(|weight| weight.part == Part::Whole).map(|weight| weight.weight).product()
+    };
+    if whole_weight(reply) == whole_weight(&more) {
+        more.weights.retain(|weight| weight.part != Part::Whole);
+    } else {
+        spread_whole_weights(reply);
+        spread_whole_weights(&mut more);
+    }
+    for Weight { part, weight } in more.weights {
+        let part = match part {
+            Part::Content(range) => Part::Content(reply.content.len() + range.start..reply.content.len() + range.end),
+            Part::Reasoning(range) => {
+                Part::Reasoning(reply.reasoning.len() + range.start..reply.reasoning.len() + range.end)
+            }
+            Part::Call(index) => Part::Call(reply.tool_calls.len() + index),
+            Part::Whole => Part::Whole,
+        };
+        reply.weigh(part, weight);
+    }
+    reply.content += more.content;
+    reply.reasoning += more.reasoning;
+    reply.tool_calls.append(&mut more.tool_calls);
+    reply.extra.append(&mut more.extra);
+    switches::switch_off_if_all_is_off(reply);
+}
+
+/// Puts a message's own weight on each of its pieces instead.
+fn spread_whole_weights(message: &mut Message) {
+    message.train = true;
+    for Weight { part, weight } in std::mem::take(&mut message.weights) {
+        if part != Part::Whole {
+            message.weigh(part, weight);
+            continue;
+        }
+        message.weigh(Part::Content(0..message.content.len()), weight);
+        message.weigh(Part::Reasoning(0..message.reasoning.len()), weight);
+        for index in 0..message.tool_calls.len() {
+            message.weigh(Part::Call(index), weight);
+        }
+    }
 }

@@ -2,227 +2,340 @@
 
 use std::borrow::Cow;
 
-use super::messages::{is_empty, parse, transcript, turns};
-use super::{ANSWERS, CHOICES, LETTERED, LISTS, MEDIA, QUESTIONS, REASONING, SYSTEMS, TOOLS, tools};
-use crate::processor::{Conversation, Message, Record, Reject, Role, Value, as_text};
+use super::content::ContentReader;
+use super::fields::{
+    ANSWERS, ENABLE_THINKING, Fields, INSTRUCTIONS, MEDIA, QUESTIONS, REASONING, REPLIES, SCORES, SYSTEMS,
+    TEMPLATE_ARGUMENTS, TOOLS,
+};
+use super::messages::{self, is_reasoning, item_count};
+use super::objections::null_line;
+use super::question::{self, unclear_place};
+use super::switches::{self, Scalar, spelled_scalar};
+use super::{tools, transcript};
+use crate::example::{Ledger, Place, Prompt};
+use crate::processor::{Conversation, Message, Reject, Role, Value, as_text, field, not_text};
 
-/// The whole conversation in a record, with its reply.
-pub fn conversation<'a>(record: &'a Record<'a>) -> Result<Conversation<'a>, Reject> {
-    let unrecognised = || record.lacks(&["prompt", "response"]);
-    let mut found = find(record)?.ok_or_else(unrecognised)?;
-    if found.conversation.messages.last().is_some_and(Message::is_reply) && !found.is_prompt {
-        check_no_other_reply(record, &found.conversation.messages)?;
-        return Ok(found.conversation);
-    }
-    match record.first_of(ANSWERS) {
-        Some((name, answer)) => {
-            let mut reply = match (answer, record.first_of(CHOICES)) {
-                (Value::Int(index), Some((_, Value::Array(choices)))) => vec![lettered_reply(name, *index, choices)?],
-                _ => reply(name, answer, &mut found)?,
-            };
-            if let Some((last, reasoning)) = reply.last_mut().zip(reasoning(record))
-                && !(last.content.contains("</think>") && last.content.contains(reasoning.trim()))
-            {
-                last.reasoning = reasoning.into();
-            }
-            if found.is_prompt {
-                found.conversation.train_from(found.conversation.messages.len());
-            }
-            found.conversation.messages.extend(reply);
-        }
-        None if found.is_question => return Err(unrecognised()),
-        None => {}
-    }
-    Ok(found.conversation)
+/// Where the messages of a record came from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    /// A field that holds a whole conversation.
+    Conversation,
+    /// Messages under `prompt` or the like, beside an answer. The replies among them are context.
+    Prompt,
+    /// Text fields that make up a question.
+    Question,
 }
 
-/// Beside a finished conversation, `answer` and `solution` are references. A `response` is a reply, and must be one of its own.
-fn check_no_other_reply(record: &Record, messages: &[Message]) -> Result<(), Reject> {
-    let Some((name, Value::Str(text))) = record.first_of(&["output", "response", "completion"]) else { return Ok(()) };
-    let repeats = |reply: &Message| reply.content.contains(text.trim()) || text.contains(reply.content.trim());
-    if messages.iter().filter(|message| message.is_reply()).any(repeats) {
-        return Ok(());
-    }
-    Err(Reject::malformed("unused_field", format!("`{name}` holds another reply than the conversation does")).help(
-        format!(
-            "map `prompt` and `response` under `fields:` to train on it, or leave it out with `{name}: null` there"
-        ),
-    ))
-}
-
-/// Options are shown with letters, so an answer that gives one's place becomes its letter.
-fn lettered_reply(name: &str, index: i64, choices: &[Value]) -> Result<Message<'static>, Reject> {
-    let letter = ('A'..='Z').take(choices.len()).nth(usize::try_from(index).unwrap_or(usize::MAX));
-    letter.map(|letter| Message::new(Role::Assistant, letter.to_string())).ok_or_else(|| {
-        Reject::malformed("wrong_type", format!("`{name}` is {index}, but the {} options count from 0", choices.len()))
-            .help(format!("if they count from 1, write `fields: {{{name}: \"{{{{ ' ABCDEFGHIJ'[{name}] }}}}\"}}`"))
-    })
-}
-
-fn reasoning<'r>(record: &'r Record) -> Option<&'r str> {
-    // Some sets keep a switch under the same name.
-    const SWITCHES: [&str; 8] = ["", "on", "off", "true", "false", "low", "medium", "high"];
-    REASONING.iter().find_map(|name| match record.get(name)? {
-        Value::Str(text) if !SWITCHES.iter().any(|switch| switch.eq_ignore_ascii_case(text)) => Some(&**text),
-        _ => None,
-    })
-}
-
-/// The conversation in a record, leaving out a reply that stands in a field of its own.
-pub fn prompt<'a>(record: &'a Record<'a>) -> Result<Conversation<'a>, Reject> {
-    Ok(find(record)?.ok_or_else(|| record.lacks(&["prompt"]))?.conversation)
-}
-
-#[derive(Clone)]
-pub(super) struct Found<'a> {
+/// A record's conversation, but for a reply that stands in a field of its own.
+pub struct Opening<'a> {
     pub conversation: Conversation<'a>,
-    /// It ends in a question made of text fields.
-    is_question: bool,
-    /// It came from `prompt`, so the replies in it are context.
-    is_prompt: bool,
+    origin: Origin,
     is_transcript: bool,
 }
 
-pub(super) fn reply<'a>(name: &str, answer: &'a Value<'a>, to: &mut Found) -> Result<Vec<Message<'a>>, Reject> {
-    match (answer, as_text(answer)) {
-        // The space after `Assistant:` belongs to the transcript.
-        (Value::Str(text), _) if to.is_transcript => Ok(vec![Message::new(Role::Assistant, text.trim())]),
-        (_, Some(text)) => Ok(vec![Message::new(Role::Assistant, text)]),
-        (Value::Array(items), _) if items.iter().any(|item| as_text(item).is_some()) => {
-            Err(Reject::malformed("wrong_type", format!("`{name}` holds a list of {} answers", items.len()))
-                .help(format!("pick one with `fields: {{{name}: {name}.0}}`; for [chosen, rejected], use dpo or rm")))
+/// The whole conversation in a record, with its reply.
+pub fn conversation<'a>(fields: &Fields<'a, '_>, ledger: &mut Ledger) -> Result<Conversation<'a>, Reject> {
+    let unrecognised = || fields.record.lacks(&["prompt", "response"]);
+    let mut list = switches::List::of(fields);
+    // Calls may be merged into the reply before them, so a switch for each item is applied as the items are read.
+    let item_count = fields.messages().and_then(|(_, items)| item_count(items));
+    let for_items = list.take_if(|list| Some(list.len()) == item_count).inspect(|list| ledger.read(list.value));
+    let for_items = for_items.map(|list| list.for_items()).unwrap_or_default();
+    let mut opening = opening(fields, &for_items, false, ledger)?.ok_or_else(unrecognised)?;
+
+    let is_finished = opening.conversation.messages.last().is_some_and(Message::is_reply);
+    match fields.first_of(ANSWERS) {
+        _ if is_finished && opening.origin != Origin::Prompt => {
+            check_no_other_reply(fields, &opening.conversation.messages, ledger)?;
         }
-        _ => {
-            to.conversation.plain = false;
-            parse(answer)
+        Some((name, answer)) => {
+            let mut reply = match question::lettered_reply(fields, name, answer)? {
+                Some(letter) => {
+                    ledger.read(answer);
+                    vec![letter]
+                }
+                None => reply(fields, name, answer, &mut opening, ledger)?,
+            };
+            if let Some(last) = reply.last_mut().filter(|last| last.is_reply() && last.reasoning.is_empty())
+                && let Some(reasoning) =
+                    REASONING.iter().find_map(|name| fields.get(name).filter(|value| is_reasoning(value, last)))
+            {
+                ContentReader::new(last, ledger).reasoning(reasoning)?;
+            }
+            if opening.origin == Origin::Prompt {
+                opening.conversation.train_from(opening.conversation.messages.len());
+            }
+            opening.conversation.messages.extend(reply);
         }
+        None if opening.origin == Origin::Question => return Err(unrecognised()),
+        None => {}
     }
+    if let Some(list) = list {
+        list.apply(&mut opening.conversation.messages, ledger);
+    }
+    switches::apply_to_replies(fields, &mut opening.conversation.messages, ledger);
+    Ok(opening.conversation)
 }
 
-pub(super) fn find<'a>(record: &'a Record<'a>) -> Result<Option<Found<'a>>, Reject> {
-    let found = |conversation| Found { conversation, is_question: false, is_prompt: false, is_transcript: false };
-    if let Value::Array(items) = &record.0 {
-        let is_list = items.iter().all(|item| matches!(item, Value::Object(_)));
-        return is_list.then(|| Ok(found(around(record, parse(&record.0)?, "")?))).transpose();
+/// Beside a finished conversation, `answer` and `solution` are references. A `response` is a reply, and must be one of its own.
+fn check_no_other_reply(fields: &Fields, messages: &[Message], ledger: &mut Ledger) -> Result<(), Reject> {
+    let Some((name, value @ Value::Str(text))) = fields.first_filled(REPLIES) else { return Ok(()) };
+    for reply in messages.iter().filter(|message| message.is_reply()) {
+        let said = reply.content.trim();
+        if !said.is_empty() && (said.contains(text.trim()) || text.contains(said)) {
+            ledger.note_prose(value, Role::Assistant);
+            return Ok(());
+        }
     }
-    if let Some((name, list)) = record.first_of(LISTS) {
-        return Ok(Some(found(around(record, turns(list)?, name)?)));
+    Err(Reject::malformed("unused_field", format!("`{name}` holds another reply than the conversation does")).help(
+        format!("map `prompt` and `response` under `fields:` to train on it, or leave it out with {}", null_line(name)),
+    ))
+}
+
+/// A conversation that ends where the model is to answer. With `keeps_answer`, a reference for it is read too.
+pub fn prompt<'a>(fields: &Fields<'a, '_>, keeps_answer: bool, ledger: &mut Ledger) -> Result<Prompt<'a>, Reject> {
+    let mut conversation =
+        opening(fields, &[], true, ledger)?.ok_or_else(|| fields.record.lacks(&["prompt"]))?.conversation;
+    let asked = conversation.messages.iter().rposition(|message| conversation.continues_reply || !message.is_reply());
+    let last_replies = conversation.messages.split_off(asked.map_or(0, |last| last + 1));
+    let reference = if keeps_answer { reference(fields, ledger) } else { None };
+    Ok(Prompt { conversation, last_replies, reference })
+}
+
+fn reference<'a>(fields: &Fields<'a, '_>, ledger: &mut Ledger) -> Option<&'a Value<'a>> {
+    // verl's files hold it as `reward_model.ground_truth`.
+    let of_verl = fields.get("reward_model").and_then(|holder| Some((holder, field(holder, "ground_truth")?)));
+    let reference = match (fields.get("answer"), of_verl) {
+        (Some(answer), _) => answer,
+        (None, Some((holder, ground_truth))) => {
+            ledger.enter(holder, Place::Record);
+            ground_truth
+        }
+        (None, None) => match fields.get("ground_truth") {
+            Some(ground_truth) => ground_truth,
+            None => fields.first_of(ANSWERS).map(|(_, reply)| reply).filter(|reply| as_text(reply).is_some())?,
+        },
+    };
+    ledger.read(reference);
+    Some(reference)
+}
+
+/// The messages of a reply that stands in a field of its own.
+pub fn reply<'a>(
+    fields: &Fields,
+    name: &str,
+    answer: &'a Value<'a>,
+    to: &mut Opening,
+    ledger: &mut Ledger,
+) -> Result<Vec<Message<'a>>, Reject> {
+    if let Some(text) = as_text(answer) {
+        ledger.read_prose(answer, Role::Assistant);
+        return Ok(vec![match answer {
+            // The space after `Assistant:` belongs to the transcript.
+            Value::Str(text) if to.is_transcript => Message::new(Role::Assistant, text.trim()),
+            _ => Message::new(Role::Assistant, text),
+        }]);
+    }
+    if let Value::Array(items) = answer
+        && items.iter().any(|item| as_text(item).is_some())
+    {
+        let help = match fields.first_of(SCORES) {
+            Some((scores, Value::Array(_))) => {
+                format!(
+                    "to train the best, write `fields: {{{name}: \"{{{{ {name}[{scores}.index({scores} | max)] }}}}\"}}`"
+                )
+            }
+            _ => format!(
+                "to train the first, write `fields: {{{name}: {name}.0}}`; for [chosen, rejected], use dpo or rm"
+            ),
+        };
+        return Err(
+            Reject::malformed("wrong_type", format!("`{name}` holds a list of {} answers", items.len())).help(help)
+        );
+    }
+    to.conversation.plain = false;
+    messages::parse(answer, &[], ledger)
+}
+
+/// With `is_to_be_answered`, the replies that end it are either begun, or no prose for steps.
+pub fn opening<'a>(
+    fields: &Fields<'a, '_>,
+    for_items: &[switches::ItemSwitch],
+    is_to_be_answered: bool,
+    ledger: &mut Ledger,
+) -> Result<Option<Opening<'a>>, Reject> {
+    if let Some(Listed { name, messages, is_transcript }) = listed(fields, for_items, ledger)? {
+        // As in TRL, a reply that ends the messages under `prompt` is the beginning of the model's.
+        let is_begun = |last: &Message| last.is_reply() && !last.is_blank() && !last.has_calls();
+        let continues_reply =
+            is_to_be_answered && name == "prompt" && !is_transcript && messages.last().is_some_and(is_begun);
+        if is_to_be_answered && !continues_reply {
+            ledger.spare_last_replies();
+        }
+        let is_prompt = QUESTIONS.contains(&name) && fields.first_of(ANSWERS).is_some();
+        let origin = if is_prompt { Origin::Prompt } else { Origin::Conversation };
+        let conversation = Conversation { continues_reply, ..around(fields, messages, name, ledger)? };
+        return Ok(Some(Opening { conversation, origin, is_transcript }));
+    }
+    let parts = question::parts(fields, "")?;
+    if parts.is_empty() {
+        let conversation = frame(fields, Vec::new(), ledger)?;
+        let has_user = conversation.messages.iter().any(|message| message.role == Role::User);
+        return Ok(has_user.then_some(Opening { conversation, origin: Origin::Conversation, is_transcript: false }));
+    }
+    for part in &parts {
+        ledger.read_prose(part.value, Role::User);
+    }
+    ledger.is_question = true;
+    let mut conversation = frame(fields, vec![Message::new(Role::User, question::join(&parts))], ledger)?;
+    conversation.plain = conversation.messages.len() == 1 && conversation.tools.is_empty();
+    Ok(Some(Opening { conversation, origin: Origin::Question, is_transcript: false }))
+}
+
+struct Listed<'a> {
+    /// The field that holds the messages.
+    name: &'static str,
+    messages: Vec<Message<'a>>,
+    is_transcript: bool,
+}
+
+/// The messages of a record that has them in one place.
+fn listed<'a>(
+    fields: &Fields<'a, '_>,
+    for_items: &[switches::ItemSwitch],
+    ledger: &mut Ledger,
+) -> Result<Option<Listed<'a>>, Reject> {
+    let list = |name, messages| Ok(Some(Listed { name, messages, is_transcript: false }));
+    if let whole @ Value::Array(items) = &fields.record.0 {
+        let is_list = items.iter().all(|item| matches!(item, Value::Object(_)));
+        return if is_list { list("", messages::parse(whole, &[], ledger)?) } else { Ok(None) };
+    }
+    if let Some((name, value)) = fields.messages() {
+        return list(name, messages::turns(value, for_items, ledger)?);
     }
     for name in ["prompt", "instruction", "question", "query", "input", "text"] {
-        let (messages, is_transcript) = match record.get(name) {
-            Some(list @ Value::Array(_)) if name != "text" => (parse(list)?, false),
-            Some(Value::Str(text)) if matches!(name, "prompt" | "text") => match transcript(text) {
-                Some(messages) => (messages, true),
-                None => continue,
-            },
-            _ => continue,
-        };
-        let conversation = around(record, messages, name)?;
-        let is_prompt = name != "text" && record.first_of(ANSWERS).is_some();
-        return Ok(Some(Found { is_prompt, is_transcript, ..found(conversation) }));
-    }
-    let parts = question_parts(record, "")?;
-    if parts.is_empty() && record.first_of(QUESTIONS).is_none() {
-        let conversation = frame(record, Vec::new())?;
-        return Ok(conversation.messages.iter().any(|message| message.role == Role::User).then(|| found(conversation)));
-    }
-    let question = parts.into_iter().map(|(_, text)| text).reduce(|all, next| format!("{all}\n{next}").into());
-    let mut conversation = frame(record, vec![Message::new(Role::User, question.unwrap_or_default())])?;
-    conversation.plain = conversation.messages.len() == 1 && conversation.tools.is_empty();
-    Ok(Some(Found { is_question: true, ..found(conversation) }))
-}
-
-/// The texts that belong in the user's turn, each with the field that it came from.
-fn question_parts<'a>(record: &'a Record<'a>, except: &str) -> Result<Vec<(&'static str, Cow<'a, str>)>, Reject> {
-    let mut parts: Vec<(&str, Cow<str>)> = Vec::new();
-    for name in QUESTIONS.iter().filter(|name| **name != except && record.get(name).is_some()) {
-        let text = record.text(name)?;
-        if !text.trim_start().is_empty() && parts.iter().all(|(_, earlier)| *earlier != text) {
-            parts.push((name, text));
+        let Some(value) = fields.get(name) else { continue };
+        if item_count(value).is_some() && name != "text" {
+            return list(name, messages::parse(value, &[], ledger)?);
+        }
+        if matches!(name, "prompt" | "text")
+            && let Some(messages) = transcript::read(value, ledger)
+        {
+            return Ok(Some(Listed { name, messages, is_transcript: true }));
         }
     }
-    let lettered = LETTERED.into_iter().find(|names| names[..2].iter().all(|name| record.get(name).is_some()));
-    for (letter, name) in ('A'..).zip(lettered.unwrap_or_default()).filter(|(_, name)| record.get(name).is_some()) {
-        let text = record.text(name)?;
-        parts.extend((!text.is_empty()).then(|| (*name, format!("{letter}. {text}").into())));
-    }
-    if let Some((name, choices)) = record.first_of(CHOICES) {
-        let texts = match choices {
-            Value::Array(items) if items.len() <= 26 => ('A'..='Z')
-                .zip(items.iter())
-                .map(|(letter, item)| Some(format!("{letter}. {}", as_text(item)?).into()))
-                .collect(),
-            Value::Object(entries) => {
-                entries.iter().map(|(letter, item)| Some(format!("{letter}. {}", as_text(item)?).into())).collect()
-            }
-            other => as_text(other).map(|text| Vec::from_iter((!text.is_empty()).then_some(text))),
-        };
-        parts.extend(texts.ok_or_else(|| unused(name))?.into_iter().map(|text| (name, text)));
-    }
-    Ok(parts)
-}
-
-fn unused(name: &str) -> Reject {
-    Reject::malformed("unused_field", format!("the field `{name}` belongs to the prompt, but its place is not clear"))
-        .help(format!(
-            "build the prompt with a Jinja string under `fields:`, and leave it out with `{name}: null` there"
-        ))
+    Ok(None)
 }
 
 /// A list of messages that is the whole conversation: other prompt fields may only repeat what it says.
-pub(super) fn around<'a>(
-    record: &'a Record<'a>,
+pub fn around<'a>(
+    fields: &Fields<'a, '_>,
     messages: Vec<Message<'a>>,
     from: &str,
+    ledger: &mut Ledger,
 ) -> Result<Conversation<'a>, Reject> {
-    if record.entries().len() <= 1 {
-        return Ok(Conversation { messages, ..Conversation::default() });
-    }
     let is_said = |text: &str| messages.iter().any(|message| message.content.contains(text.trim()));
-    let except = match record.get("prompt") {
-        Some(list @ Value::Array(_)) if parse(list)?.iter().all(|message| is_said(&message.content)) => "prompt",
-        Some(Value::Str(text))
-            if transcript(text).is_some_and(|turns| turns.iter().all(|turn| is_said(&turn.content))) =>
-        {
-            "prompt"
-        }
-        _ => from,
-    };
-    for (name, text) in question_parts(record, except)? {
-        let option = text.split_once(". ").filter(|_| !QUESTIONS.contains(&name));
-        if !is_said(option.map_or(&text, |(_, option)| option)) {
-            return Err(unused(name));
+    let mut except = from;
+    if let Some(prompt) = fields.get("prompt").filter(|_| from != "prompt") {
+        let repeated = match prompt {
+            Value::Array(_) => Some(messages::parse(prompt, &[], ledger)?),
+            _ => transcript::read(prompt, ledger),
+        };
+        match repeated {
+            Some(repeated) if repeated.iter().all(|message| is_said(&message.content)) => except = "prompt",
+            Some(_) if !as_text(prompt).is_some_and(|text| is_said(&text)) => return Err(unclear_place("prompt")),
+            _ => {}
         }
     }
-    frame(record, messages)
+    for part in question::parts(fields, except)? {
+        if is_said(&part.text) {
+            // Steps must change both alike, or they would stop agreeing.
+            ledger.read_prose(part.value, Role::User);
+        } else if !part.is_optional() {
+            return Err(unclear_place(part.name));
+        }
+    }
+    frame(fields, messages, ledger)
 }
 
-/// Adds the record's system prompt, history and tools.
-fn frame<'a>(record: &'a Record<'a>, mut messages: Vec<Message<'a>>) -> Result<Conversation<'a>, Reject> {
-    let given = |names: &[&'static str]| {
-        names.iter().find_map(|name| Some((*name, record.get(name).filter(|v| !is_empty(v))?)))
-    };
-    if let Some((name, _)) = given(MEDIA) {
+/// Adds the record's history, system prompt, tools and template variables.
+fn frame<'a>(
+    fields: &Fields<'a, '_>,
+    mut messages: Vec<Message<'a>>,
+    ledger: &mut Ledger,
+) -> Result<Conversation<'a>, Reject> {
+    if let Some((name, _)) = fields.first_filled(MEDIA) {
         return Err(Reject::malformed("not_text", format!("the record has `{name}`, and only text is trained"))
-            .help(format!("to train on its text alone, write `fields: {{{name}: null}}`")));
+            .help(format!("to train on its text alone, write {}", null_line(name))));
     }
-    if let Some((_, history)) = given(&["history"]) {
-        let history = turns(history)?;
+    if let Some((_, history)) = fields.first_filled(&["history"]) {
+        let history = messages::turns(history, &[], ledger)?;
         let start = messages.iter().take_while(|message| message.role == Role::System).count();
         let repeats = messages.len() > start + history.len()
             && history.iter().zip(&messages[start..]).all(|(earlier, message)| earlier.says_the_same(message));
-        if !repeats {
+        if repeats {
+            for (earlier, message) in history.into_iter().zip(&mut messages[start..]) {
+                message.train &= earlier.train;
+                message.weights.extend(
+                    earlier.weights.into_iter().filter(|weight| !message.weights.contains(weight)).collect::<Vec<_>>(),
+                );
+            }
+        } else {
             messages.splice(start..start, history);
         }
     }
-    if let Some((name, _)) = given(SYSTEMS) {
-        let system = record.text(name)?;
+    let instructions = || fields.first_filled(&[INSTRUCTIONS]).filter(|_| fields.get("input").is_some());
+    if let Some((name, value)) = fields.first_filled(SYSTEMS).or_else(instructions) {
+        let system = system_prompt(name, value, ledger)?;
         match messages.first().filter(|first| first.role == Role::System) {
-            Some(first) if first.content.contains(system.trim()) => {}
-            Some(_) => return Err(unused(name)),
-            None => messages.insert(0, Message::new(Role::System, system)),
+            Some(first) if first.content.contains(system.content.trim()) => {}
+            Some(_) => return Err(unclear_place(name)),
+            None => messages.insert(0, system),
         }
     }
-    let tools = given(TOOLS).map(|(_, tools)| tools::list(tools)).transpose()?.unwrap_or_default();
-    Ok(Conversation { messages, tools, plain: false })
+    let tools = match fields.first_filled(TOOLS) {
+        Some((_, list)) => tools::list(list, ledger)?,
+        None => Vec::new(),
+    };
+    Ok(Conversation { messages, tools, template_args: template_args(fields, ledger)?, ..Conversation::default() })
+}
+
+/// Text, Anthropic's list of blocks, or Gemini's `{parts}`.
+fn system_prompt<'a>(name: &str, value: &'a Value<'a>, ledger: &mut Ledger) -> Result<Message<'a>, Reject> {
+    let parts = field(value, "parts");
+    if parts.is_some() {
+        ledger.enter(value, Place::Part(Role::System));
+    }
+    let mut system = Message::new(Role::System, "");
+    let mut reader = ContentReader::new(&mut system, ledger);
+    let is_text = reader.content(parts.unwrap_or(value)).is_ok() && reader.results.is_empty();
+    if is_text && system.tool_calls.is_empty() { Ok(system) } else { Err(not_text(name, value)) }
+}
+
+fn template_args<'a>(fields: &Fields<'a, '_>, ledger: &mut Ledger) -> Result<Vec<(Cow<'a, str>, Value<'a>)>, Reject> {
+    let mut arguments = Vec::new();
+    if let Some((_, value)) = fields.first_filled(&[ENABLE_THINKING]) {
+        ledger.leave(value, Place::TemplateArguments);
+        arguments.push((ENABLE_THINKING.into(), value.clone()));
+    }
+    match fields.first_filled(&[TEMPLATE_ARGUMENTS]) {
+        Some((_, value @ Value::Object(entries))) => {
+            ledger.enter(value, Place::TemplateArguments);
+            arguments.extend(entries.iter().filter(|(_, value)| *value != Value::Null).cloned());
+        }
+        Some((name, _)) => {
+            return Err(Reject::malformed("wrong_type", format!("`{name}` is not an object")).help(format!(
+                "write it as {{\"{ENABLE_THINKING}\": false}}, or leave it out with {}",
+                null_line(name)
+            )));
+        }
+        None => {}
+    }
+    // Templates test this switch with `is false`, which the cell "False" would not pass.
+    for (_, value) in arguments.iter_mut().filter(|(name, _)| name == ENABLE_THINKING) {
+        if let Some(Scalar::Bool(truth)) = as_text(value).and_then(|text| spelled_scalar(&text)) {
+            *value = Value::Bool(truth);
+        }
+    }
+    Ok(arguments)
 }

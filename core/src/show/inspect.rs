@@ -5,13 +5,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use arrow_array::cast::AsArray;
-use arrow_array::types::Int64Type;
+use arrow_array::types::{Float32Type, Int64Type};
 use arrow_array::{Array, RecordBatch};
 use arrow_cast::display::array_value_to_string;
 use arrow_schema::DataType;
 use itertools::Itertools;
 use serde::Serialize;
 
+use super::view::weight_runs;
 use super::{ColumnView, RowView};
 use crate::manifest::Manifest;
 use crate::processor::{IGNORED, TRAINED, catch_panic};
@@ -56,7 +57,7 @@ pub fn read_split<'a>(
 
 fn holds_ids(name: &str, column: &dyn Array) -> bool {
     let is_named_so = name.contains("ids") || ["sequence", "chosen", "rejected"].contains(&name);
-    matches!(column.data_type(), DataType::List(_))
+    matches!(column.data_type(), DataType::List(item) if item.data_type().is_integer())
         && is_named_so
         && !name.ends_with("position_ids")
         && !name.ends_with("type_ids")
@@ -71,8 +72,15 @@ fn view(batch: &RecordBatch, row: usize, tokenizer: Option<&Tokenizer>, most: us
     let mut columns = Vec::new();
     for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
         let name = field.name();
+        if let Some(lists) = column.as_list_opt::<i32>().filter(|_| name == "loss_weights")
+            && let Ok(weights) = arrow_cast::cast(&lists.value(row), &DataType::Float32)
+        {
+            let trained = weights.as_primitive::<Float32Type>().values().iter().copied().filter(|weight| *weight > 0.0);
+            columns.push(ColumnView::of_text(name, &weight_runs(trained), most));
+            continue;
+        }
         let Some(ids) = numbers(batch, name, row).filter(|_| holds_ids(name, column)) else {
-            let is_derived = matches!(column.data_type(), DataType::List(item) if !item.data_type().is_nested())
+            let is_derived = matches!(column.data_type(), DataType::List(item) if item.data_type().is_integer() || *item.data_type() == DataType::Boolean)
                 && name != "seq_lengths";
             columns.extend(
                 (!is_derived)

@@ -6,4 +6,4 @@ mod view;
 
 pub use inspect::{Inspection, Lengths, inspect, read_split};
 pub(crate) use report::report;
-pub use view::{ColumnView, Piece, RowView, grouped, harmless};
+pub use view::{ColumnView, Piece, RowView, grouped, printable};

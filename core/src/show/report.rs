@@ -5,7 +5,7 @@ use minijinja::value::Serde;
 use minijinja::{Environment, Value};
 use serde_json::json;
 
-use super::{RowView, grouped, harmless};
+use super::{RowView, grouped, printable};
 use crate::manifest::{Manifest, histogram_bucket};
 
 /// Every bucket from the shortest sample to the longest or to `max_length`, so that the axis is evenly logarithmic.
@@ -30,7 +30,7 @@ pub fn report(manifest: &Manifest, samples: &[&RowView], rejects: &[serde_json::
     let mut env = Environment::new();
     env.add_filter("count", grouped);
     env.add_filter("percent", |share: f64| format!("{:.1}%", 100.0 * share));
-    env.add_filter("text", |text: &str| harmless(text).into_owned());
+    env.add_filter("text", |text: &str| printable(text).into_owned());
     // The name's ending turns escaping on.
     env.add_template("report.html", include_str!("../../templates/report.html"))?;
     let context =

@@ -1,8 +1,9 @@
 use std::borrow::Cow;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::processor::{Column, IGNORED, Kind, Rows, TRAINED};
+use crate::processor::{Cells, Column, IGNORED, Kind, Rows, TRAINED};
 use crate::tokenizer::Tokenizer;
 
 /// A run of tokens that are alike.
@@ -81,36 +82,61 @@ impl ColumnView {
 
 impl RowView {
     pub(crate) fn new(columns: &[Column], rows: &Rows, row: usize, tokenizer: Option<&Tokenizer>, most: usize) -> Self {
-        let labels = rows.columns.iter().find(|cells| cells.kind == Kind::Labels).map(|cells| cells.words(row));
-        let view = |(index, (column, cells)): (usize, (&Column, &crate::processor::Cells))| {
-            let (mut words, bytes) = (cells.words(row).to_vec(), cells.bytes(row));
-            let text = match column.kind {
-                kind if kind.has_tokens() => {
-                    let labels = labels.filter(|_| index == 0).unwrap_or_default();
-                    words
-                        .iter_mut()
-                        .zip(labels)
-                        .filter(|(_, label)| **label as i32 != IGNORED)
-                        .for_each(|(word, _)| *word |= TRAINED);
-                    words.iter_mut().filter(|_| kind == Kind::Target).for_each(|word| *word |= TRAINED);
-                    words.iter_mut().take(kind.is_causal().into()).for_each(|first| *first &= !TRAINED);
-                    return Some(ColumnView::of_tokens(&column.name, &words, tokenizer, most));
-                }
-                Kind::Labels => format!("{:?}", words.iter().take(most).map(|label| *label as i32).collect::<Vec<_>>()),
-                _ if bytes.is_empty() => return None,
-                Kind::Int => i64::from_ne_bytes(bytes.try_into().ok()?).to_string(),
-                Kind::Float => f64::from_ne_bytes(bytes.try_into().ok()?).to_string(),
-                Kind::Bool => (bytes != [0]).to_string(),
-                _ => cells.text(row).to_owned(),
-            };
-            Some(ColumnView::of_text(&column.name, &text, most))
-        };
-        Self { columns: columns.iter().zip(&rows.columns).enumerate().filter_map(view).collect() }
+        let mut views = Vec::new();
+        for (index, (column, cells)) in columns.iter().zip(&rows.columns).enumerate() {
+            if column.kind.has_tokens() {
+                views.push(ColumnView::of_tokens(&column.name, &marked_tokens(rows, index, row), tokenizer, most));
+            } else if let Some(text) = cell_text(rows, cells, row, most) {
+                views.push(ColumnView::of_text(&column.name, &text, most));
+            }
+        }
+        Self { columns: views }
     }
 }
 
+/// A cell's tokens, with [`TRAINED`] on just those that the loss covers.
+fn marked_tokens(rows: &Rows, column: usize, row: usize) -> Vec<u32> {
+    let cells = &rows.columns[column];
+    let labels =
+        rows.columns.iter().find(|cells| cells.kind == Kind::Labels && column == 0).map(|cells| cells.words(row));
+    let mut tokens = cells.words(row).to_vec();
+    for (index, token) in tokens.iter_mut().enumerate() {
+        if cells.kind == Kind::Target || labels.is_some_and(|labels| labels[index] as i32 != IGNORED) {
+            *token |= TRAINED;
+        }
+        if index == 0 && cells.kind.is_causal() {
+            *token &= !TRAINED;
+        }
+    }
+    tokens
+}
+
+fn cell_text(rows: &Rows, cells: &Cells, row: usize, most: usize) -> Option<String> {
+    let (words, bytes) = (cells.words(row), cells.bytes(row));
+    Some(match cells.kind {
+        Kind::Labels => format!("{:?}", words.iter().take(most).map(|label| *label as i32).collect::<Vec<_>>()),
+        Kind::Weights if !words.is_empty() => {
+            let trained = words.iter().zip(marked_tokens(rows, 0, row)).filter(|(_, token)| token & TRAINED != 0);
+            weight_runs(trained.map(|(bits, _)| f32::from_bits(*bits)))
+        }
+        _ if bytes.is_empty() => return None,
+        Kind::Int => i64::from_ne_bytes(bytes.try_into().ok()?).to_string(),
+        Kind::Float => f64::from_ne_bytes(bytes.try_into().ok()?).to_string(),
+        Kind::Bool => (bytes != [0]).to_string(),
+        Kind::Nested => serde_json::from_slice::<String>(bytes).unwrap_or_else(|_| cells.text(row).to_owned()),
+        _ => cells.text(row).to_owned(),
+    })
+}
+
+/// The weights of the trained tokens, as in `0.1 on 3 tokens, then 2 on 5`.
+pub(super) fn weight_runs(weights: impl Iterator<Item = f32>) -> String {
+    let mut runs = weights.dedup_with_count().map(|(count, weight)| format!("{weight} on {count}"));
+    let first = runs.next().map(|first| format!("{first} tokens"));
+    first.into_iter().chain(runs).join(", then ")
+}
+
 /// Spells out the characters that would steer a terminal or reorder the text around them.
-pub fn harmless(text: &str) -> Cow<'_, str> {
+pub fn printable(text: &str) -> Cow<'_, str> {
     let steers = |character: char| {
         (character.is_control() && !"\n\t".contains(character))
             || matches!(character, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}')

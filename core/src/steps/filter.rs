@@ -2,15 +2,15 @@ use std::collections::HashSet;
 
 use icu_properties::props::Script;
 use icu_properties::{CodePointMapData, PropertyParser};
-use minijinja::Environment;
+use minijinja::UndefinedBehavior;
 use regex::Regex;
 
-use super::fields::{environment, variables};
+use super::BadKey;
 use crate::config::{Filter, nearest};
-use crate::jinja;
+use crate::jinja::{self, RecipeTemplate};
+use crate::mapping::variables;
 use crate::processor::{Record, Reject};
 
-const WHEN: &str = "when";
 /// A run of this many bytes (a few words, or eight Chinese characters) counts as a repeat when it comes again.
 const REPEAT_BYTES: usize = 24;
 
@@ -20,61 +20,57 @@ pub struct Conditions {
     matches: Option<Regex>,
     not_matches: Option<Regex>,
     scripts: Vec<(Script, f64)>,
-    when: Environment<'static>,
-    /// The fields that `when` reads.
-    pub fields: Vec<String>,
+    when: Option<RecipeTemplate>,
 }
 
-pub fn compile(key: &str, pattern: &str) -> Result<Regex, (String, String)> {
-    let cause = |error: regex::Error| {
-        error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned()
-    };
-    Regex::new(pattern).map_err(|error| (key.to_owned(), format!("not a valid regular expression: {}", cause(error))))
+pub fn compile(key: &str, pattern: &str) -> Result<Regex, BadKey> {
+    Regex::new(pattern).map_err(|error| {
+        let explanation = error.to_string();
+        let cause = explanation.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        BadKey::new(key, format!("not a valid regular expression: {cause}"))
+    })
+}
+
+fn script_named(name: &str) -> Result<Script, BadKey> {
+    PropertyParser::<Script>::new().get_loose(if name == "chinese" { "han" } else { name }).ok_or_else(|| {
+        let help = nearest(name, ["han", "latin", "cyrillic", "arabic", "hangul", "hiragana"]);
+        BadKey::new(format!("filter.script.{name}"), format!("unknown script `{name}`\n  help: {help}"))
+    })
+}
+
+fn condition(written: &str) -> Result<RecipeTemplate, BadKey> {
+    let bare = written.trim().strip_prefix("{{").and_then(|inner| inner.strip_suffix("}}")).unwrap_or(written);
+    RecipeTemplate::new(&format!("{{% if {bare} %}}1{{% endif %}}"), UndefinedBehavior::Strict)
+        .map_err(|error| BadKey::new("filter.when", jinja::explain(&error)))
 }
 
 impl Conditions {
-    /// The error names the key.
-    pub fn new(keys: &Filter, step: usize) -> Result<Self, (String, String)> {
-        let script = |(name, share): (&String, &f64)| {
-            let script = PropertyParser::<Script>::new().get_loose(if name == "chinese" { "han" } else { name });
-            let unknown = || {
-                format!(
-                    "unknown script `{name}`\n  help: {}",
-                    nearest(name, ["han", "latin", "cyrillic", "arabic", "hangul", "hiragana"])
-                )
-            };
-            script.map(|script| (script, *share)).ok_or_else(|| (format!("filter.script.{name}"), unknown()))
-        };
+    pub fn new(keys: &Filter, step: usize) -> Result<Self, BadKey> {
         if keys.script.values().chain(&keys.max_repetition).any(|share| !(0.0..=1.0).contains(share)) {
-            return Err(("filter".into(), "a share lies between 0 and 1".into()));
+            return Err(BadKey::new("filter", "a share lies between 0 and 1"));
         }
-        let (mut when, mut fields) = (environment(), Vec::new());
-        if let Some(condition) = &keys.when {
-            let condition =
-                condition.trim().strip_prefix("{{").and_then(|inner| inner.strip_suffix("}}")).unwrap_or(condition);
-            when.set_undefined_behavior(minijinja::UndefinedBehavior::Strict);
-            let added = when.add_template_owned(WHEN, format!("{{% if {condition} %}}1{{% endif %}}"));
-            let template = added
-                .and_then(|()| when.get_template(WHEN))
-                .map_err(|error| ("filter.when".into(), jinja::explain(&error)))?;
-            fields.extend(template.undeclared_variables(false));
-        }
+        let pattern =
+            |key, pattern: &Option<String>| pattern.as_deref().map(|pattern| compile(key, pattern)).transpose();
         Ok(Self {
             keys: keys.clone(),
             name: keys.name.clone().unwrap_or(format!("filter_{step}")),
-            matches: keys.matches.as_deref().map(|pattern| compile("filter.matches", pattern)).transpose()?,
-            not_matches: keys
-                .not_matches
-                .as_deref()
-                .map(|pattern| compile("filter.not_matches", pattern))
-                .transpose()?,
-            scripts: keys.script.iter().map(script).collect::<Result<_, _>>()?,
-            when,
-            fields,
+            matches: pattern("filter.matches", &keys.matches)?,
+            not_matches: pattern("filter.not_matches", &keys.not_matches)?,
+            scripts: keys
+                .script
+                .iter()
+                .map(|(name, share)| Ok((script_named(name)?, *share)))
+                .collect::<Result<_, _>>()?,
+            when: keys.when.as_deref().map(condition).transpose()?,
         })
     }
 
-    pub fn check(&self, record: &Record, unmapped: Option<&Record>, texts: &[&str]) -> Result<(), Reject> {
+    /// The fields that `when` reads.
+    pub fn fields(&self) -> &[String] {
+        self.when.as_ref().map_or(&[], |when| &when.variables)
+    }
+
+    pub fn check(&self, record: &Record, original: Option<&Record>, texts: &[&str]) -> Result<(), Reject> {
         let require = |holds: bool, condition: &str| {
             if holds { Ok(()) } else { Err(Reject::dropped(format!("{}.{condition}", self.name))) }
         };
@@ -84,13 +80,19 @@ impl Conditions {
         require(self.keys.max_length.is_none_or(|most| length() <= most), "max_length")?;
         require(self.matches.as_ref().is_none_or(is_found), "matches")?;
         require(!self.not_matches.as_ref().is_some_and(is_found), "not_matches")?;
-        if self.keys.when.is_some() {
-            let (variables, bytes) = variables(&[Some(record), unmapped], &self.fields);
-            let answer = jinja::fuelled(&self.when, bytes).get_template(WHEN).and_then(|template| template.render(variables)).map_err(|error| {
-                Reject::malformed("condition_failed", format!("the condition of {} fails: {}", self.name, jinja::explain(&error)))
-                    .help("for a field that some records lack, write `field is defined and ...`; for a number in a text cell, `field | float`")
+        if let Some(when) = &self.when {
+            let (variables, bytes) = variables(&[Some(record), original], &when.variables);
+            let answer = when.render(variables, bytes).map_err(|error| {
+                let help = match error.kind() {
+                    minijinja::ErrorKind::UndefinedError => {
+                        "for a field that some records lack, write `field is defined and ...`"
+                    }
+                    _ => "to drop records whose field is empty or null, write `field not in ['', none] and ...`",
+                };
+                let problem = format!("the condition of {} fails: {}", self.name, jinja::explain(&error));
+                Reject::malformed("condition_failed", problem).help(help)
             })?;
-            require(!answer.is_empty(), WHEN)?;
+            require(!answer.is_empty(), "when")?;
         }
         require(self.scripts.iter().all(|(script, least)| script_share(texts, *script) >= *least), "script")?;
         require(self.keys.max_repetition.is_none_or(|most| repetition(texts) <= most), "max_repetition")

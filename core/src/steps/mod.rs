@@ -1,40 +1,26 @@
-//! What happens to a record before its processor sees it: field mapping, then the recipe's steps.
+//! The recipe's steps. They work on a record's example, and write their changes back into the record.
 
-mod fields;
 mod filter;
 mod normalize;
 mod replace;
 
-use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::Arc;
-
-pub use fields::Mapping;
 
 use crate::config::{Recipe, RecipeError, Step};
-use crate::processor::{Record, Reject, Value, same_name};
-use crate::shapes;
+use crate::example::Ledger;
+use crate::processor::{Record, Reject};
 
-/// Keys whose values are structure, not prose.
-const STRUCTURE: [&str; 17] = [
-    "role",
-    "from",
-    "speaker",
-    "type",
-    "name",
-    "id",
-    "tool_call_id",
-    "tool_calls",
-    "function_call",
-    "tools",
-    "functions",
-    "tags",
-    "ner_tags",
-    "pos_tags",
-    "labels",
-    "data_source",
-    "reward_model",
-];
+/// A step's key that cannot be used, and why.
+struct BadKey {
+    key: String,
+    problem: String,
+}
+
+impl BadKey {
+    fn new(key: impl Into<String>, problem: impl ToString) -> Self {
+        Self { key: key.into(), problem: problem.to_string() }
+    }
+}
 
 enum Compiled {
     Normalize(crate::config::Normalize),
@@ -42,11 +28,17 @@ enum Compiled {
     Filter(Box<filter::Conditions>),
 }
 
+/// Hands the prose of a record to a visitor, with the ledger that says where it stands.
+pub trait ProseFinder {
+    fn with_prose<T>(&self, record: &Record, visit: impl FnOnce(&[&str], &mut Ledger) -> T) -> T;
+}
+
 pub struct Steps(Vec<Compiled>);
 
 impl Steps {
     pub fn new(recipe: &Recipe) -> Result<Self, RecipeError> {
-        let compile = |(index, step): (usize, &Step)| {
+        let mut steps = Vec::new();
+        for (index, step) in recipe.steps.iter().enumerate() {
             let compiled = match step {
                 Step::Normalize(keys) => Ok(Compiled::Normalize(normalize::with_defaults(keys))),
                 Step::Replace(rules) => replace::Rules::new(rules).map(Compiled::Replace),
@@ -54,69 +46,47 @@ impl Steps {
                     filter::Conditions::new(keys, index + 1).map(|conditions| Compiled::Filter(conditions.into()))
                 }
             };
-            compiled.map_err(|(key, problem)| recipe.error(&format!("steps[{index}].{key}"), problem))
-        };
-        recipe.steps.iter().enumerate().map(compile).collect::<Result<_, _>>().map(Self)
+            steps.push(compiled.map_err(|bad| recipe.error(&format!("steps[{index}].{}", bad.key), bad.problem))?);
+        }
+        Ok(Self(steps))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// The top-level fields that conditions read.
-    pub fn fields(&self) -> impl Iterator<Item = &String> {
-        self.0
-            .iter()
-            .flat_map(|step| if let Compiled::Filter(conditions) = step { conditions.fields.as_slice() } else { &[] })
+    pub fn fields(&self) -> Vec<String> {
+        let mut fields = Vec::new();
+        for step in &self.0 {
+            if let Compiled::Filter(conditions) = step {
+                fields.extend_from_slice(conditions.fields());
+            }
+        }
+        fields
     }
 
-    /// Cleans the `prose` fields. Conditions also see the fields of the `unmapped` record.
-    pub fn apply(&self, record: &mut Record, unmapped: Option<&Record>, prose: &[String]) -> Result<(), Reject> {
+    /// Conditions also see the fields of the `original` record, as it was before `fields`.
+    pub fn apply(
+        &self,
+        record: &mut Record,
+        original: Option<&Record>,
+        finder: &impl ProseFinder,
+    ) -> Result<(), Reject> {
         for step in &self.0 {
+            let mut rewrite = |change: &dyn Fn(&str) -> Option<String>| {
+                finder.with_prose(record, |_, ledger| ledger.changes(&record.0, change)).apply(&mut record.0);
+            };
             match step {
-                Compiled::Normalize(keys) => rewrite(&mut record.0, Some(prose), &|text| normalize::apply(keys, text)),
-                Compiled::Replace(rules) => rewrite(&mut record.0, Some(prose), &|text| rules.apply(text)),
-                Compiled::Filter(conditions) => conditions.check(record, unmapped, &texts(record, prose))?,
+                Compiled::Normalize(keys) => rewrite(&|text| normalize::apply(keys, text)),
+                Compiled::Replace(rules) => rewrite(&|text| rules.apply(text)),
+                Compiled::Filter(conditions) => {
+                    finder.with_prose(record, |texts, _| conditions.check(record, original, texts))?
+                }
             }
         }
         Ok(())
     }
-}
-
-fn is_prose(key: &str, among: Option<&[String]>) -> bool {
-    let is_listed = among.is_none_or(|names| names.is_empty() || names.iter().any(|name| same_name(name, key)));
-    is_listed && !STRUCTURE.iter().any(|name| same_name(name, key))
-}
-
-fn rewrite(value: &mut Value, among: Option<&[String]>, change: &impl Fn(&str) -> Option<String>) {
-    let is_call = among.is_none() && shapes::is_tool_call(value);
-    match value {
-        Value::Str(text) => change(text).into_iter().for_each(|changed| *text = Cow::Owned(changed)),
-        Value::Array(items) => Arc::make_mut(items).iter_mut().for_each(|item| rewrite(item, None, change)),
-        Value::Object(entries) if !is_call => Arc::make_mut(entries)
-            .iter_mut()
-            .filter(|(key, _)| is_prose(key, among))
-            .for_each(|(_, item)| rewrite(item, None, change)),
-        _ => {}
-    }
-}
-
-/// The prose under `fields` of a record, or under all of them if none is named.
-pub fn texts<'r>(record: &'r Record, fields: &[String]) -> Vec<&'r str> {
-    fn collect<'r>(value: &'r Value, among: Option<&[String]>, texts: &mut Vec<&'r str>) {
-        match value {
-            Value::Str(text) => texts.push(text),
-            Value::Array(items) => items.iter().for_each(|item| collect(item, None, texts)),
-            Value::Object(entries) => {
-                entries.iter().filter(|(key, _)| is_prose(key, among)).for_each(|(_, item)| collect(item, None, texts))
-            }
-            _ => {}
-        }
-    }
-    let mut texts = Vec::new();
-    collect(&record.0, Some(fields), &mut texts);
-    texts
-}
-
-/// `known`, if the record has a known shape. If not, no field, which stands for all of them.
-pub fn known_or_all<'k>(record: &Record, known: &'k [String]) -> &'k [String] {
-    if shapes::is_known(record) { known } else { &[] }
 }
 
 /// Builds a changed copy of a text, and no copy if nothing changes. Replacements come in rising order.

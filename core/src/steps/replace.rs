@@ -1,6 +1,6 @@
 use regex_automata::meta::Regex;
 
-use super::Editor;
+use super::{BadKey, Editor};
 use crate::config::Rule;
 
 pub struct Rules {
@@ -10,18 +10,19 @@ pub struct Rules {
 }
 
 impl Rules {
-    /// The error names the key.
-    pub fn new(rules: &[Rule]) -> Result<Self, (String, String)> {
+    pub fn new(rules: &[Rule]) -> Result<Self, BadKey> {
         let pattern = |(index, rule): (usize, &Rule)| match (&rule.from, &rule.regex) {
             (Some(literal), None) if !literal.is_empty() => Ok(regex::escape(literal)),
             (None, Some(pattern)) => {
                 super::filter::compile(&format!("replace[{index}].regex"), pattern).map(|_| pattern.clone())
             }
-            _ => Err((format!("replace[{index}]"), "a rule needs either `from`, with some text, or `regex`".into())),
+            _ => {
+                Err(BadKey::new(format!("replace[{index}]"), "a rule needs either `from`, with some text, or `regex`"))
+            }
         };
         let patterns = rules.iter().enumerate().map(pattern).collect::<Result<Vec<_>, _>>()?;
         Ok(Self {
-            patterns: Regex::new_many(&patterns).map_err(|error| ("replace".into(), error.to_string()))?,
+            patterns: Regex::new_many(&patterns).map_err(|error| BadKey::new("replace", error))?,
             replacements: rules
                 .iter()
                 .map(|rule| (rule.to.clone(), rule.regex.is_some() && rule.to.contains('$')))

@@ -2,124 +2,197 @@
 
 use std::path::Path;
 
-use super::Table;
+use itertools::Itertools;
+
+use super::OutputSchema;
 use crate::config::{OutputFormat, Target};
 use crate::layout::Layout;
 use crate::manifest::Manifest;
 use crate::processor::Kind;
-use crate::shapes::TOOLS_OUTSIDE_MESSAGES;
+use crate::shapes::{BEYOND_MESSAGES, TOOLS_OUTSIDE_MESSAGES};
+
+/// The first of these that an output has is what trainers evaluate on.
+const HELD_OUT: [&str; 6] = ["validation", "valid", "val", "dev", "eval", "test"];
+const NO_CACHE: &str = "model.config.use_cache = False  # or packed samples attend to each other\n";
+const WEIGHTED_TRAINER: &str = include_str!("../../templates/weighted_trainer.py.in");
 
 /// JSON's strings are Python's and YAML's too, so a path stays a path.
 fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
-fn trl(trainer: &str, settings: &str, arguments: &str) -> String {
-    format!(
-        "import torch\nfrom trl import {trainer}Config, {trainer}Trainer\n\
-         args = {trainer}Config(\"run\"{settings}, bf16=torch.cuda.is_available())\n\
-         trainer = {trainer}Trainer(model, {arguments}args=args, train_dataset=data, processing_class=tokenizer)"
-    )
-}
-
-fn plain(collator: &str, before: &str) -> String {
-    let name = collator.split('(').next().unwrap_or_default();
-    format!(
-        "from transformers import {name}, Trainer, TrainingArguments\n{before}\
-         trainer = Trainer(model, TrainingArguments(\"run\"), train_dataset=data, data_collator={collator})"
-    )
-}
-
 /// `other_stop` is the token that ends replies, where that is not the EOS.
 pub fn loading_lines(
-    table: &Table,
+    schema: &OutputSchema,
     manifest: &Manifest,
     folder: &Path,
     other_stop: Option<&str>,
     changes_template: bool,
 ) -> String {
-    let split = manifest
-        .splits
-        .keys()
-        .find(|name| *name == "train")
-        .or(manifest.splits.keys().next())
-        .cloned()
-        .unwrap_or_default();
-    let path = |inside: &str| quoted(&folder.join(inside).to_string_lossy());
-    let root = quoted(&folder.to_string_lossy());
-    let shards = || manifest.shards(&split);
-    let load = match (table.target, table.format) {
-        (Target::Llamafactory, OutputFormat::Arrow) => {
-            return format!("# in LLaMA-Factory's training file\ntokenized_path: {root}");
+    let names = || manifest.splits.keys().map(String::as_str);
+    let train = names().find(|name| *name == "train").or(names().next()).unwrap_or_default();
+    let has_rows = |name: &&str| manifest.splits.get(*name).is_some_and(|split| split.totals.rows > 0);
+    let held_out = HELD_OUT.into_iter().filter(|name| *name != train).find(has_rows);
+    Advice { schema, manifest, folder, train, held_out, other_stop, changes_template }.lines()
+}
+
+struct Advice<'a> {
+    schema: &'a OutputSchema,
+    manifest: &'a Manifest,
+    folder: &'a Path,
+    train: &'a str,
+    held_out: Option<&'a str>,
+    other_stop: Option<&'a str>,
+    changes_template: bool,
+}
+
+impl Advice<'_> {
+    fn path(&self, inside: &str) -> String {
+        quoted(&self.folder.join(inside).to_string_lossy())
+    }
+
+    fn shards(&self, split: &str) -> String {
+        self.manifest.shards(split).map(|file| self.path(file.trim_end_matches(".bin"))).join(", ")
+    }
+
+    fn has(&self, column: &str) -> bool {
+        self.manifest.columns.iter().any(|name| name == column)
+    }
+
+    /// The Python variables that hold data, each with its split.
+    fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
+        std::iter::once(("data", self.train)).chain(self.held_out.map(|split| ("held_out", split)))
+    }
+
+    fn lines(&self) -> String {
+        let (root, train) = (quoted(&self.folder.to_string_lossy()), self.shards(self.train));
+        let held_out = self.held_out.map(|split| self.shards(split));
+        let mut lines = match (self.schema.target, self.schema.format) {
+            (Target::Llamafactory, OutputFormat::Arrow) => {
+                return format!("# in LLaMA-Factory's training file\ntokenized_path: {root}");
+            }
+            (Target::Verl, OutputFormat::Parquet) => {
+                let held_out = held_out.map(|files| format!("\n  val_files: [{files}]")).unwrap_or_default();
+                return format!("# in verl's settings\ndata:\n  train_files: [{train}]{held_out}");
+            }
+            (_, OutputFormat::Megatron) => {
+                let Some(held_out) = held_out else {
+                    return format!("# the prefixes for Megatron's --data-path\ndata_path = [{train}]");
+                };
+                return format!(
+                    "# the prefixes for Megatron's --train-data-path and --valid-data-path\n\
+                     data_path = [{train}]\nvalid_data_path = [{held_out}]"
+                );
+            }
+            (_, OutputFormat::Hdf5) => {
+                let first = self.manifest.shards(self.train).next().map(|file| self.path(file)).unwrap_or_default();
+                let (folder, column) = (self.path(self.train), quoted(&self.manifest.columns[0]));
+                return format!(
+                    "import h5py  # KHAOSZ takes the folder {folder}\ndata = h5py.File({first})[{column}][\"data_0\"]"
+                );
+            }
+            (_, OutputFormat::Arrow) => "from datasets import load_from_disk\n".to_owned(),
+            _ => "from datasets import load_dataset\n".to_owned(),
+        };
+        for (variable, split) in self.variables() {
+            lines += &match self.schema.format {
+                OutputFormat::Arrow => format!("{variable} = load_from_disk({root})[\"{split}\"]\n"),
+                _ => format!("{variable} = load_dataset({root}, split=\"{split}\")\n"),
+            };
         }
-        (Target::Verl, OutputFormat::Parquet) => {
-            return format!(
-                "# in verl's settings\ndata:\n  train_files: [{}]",
-                shards().map(path).collect::<Vec<_>>().join(", ")
-            );
-        }
-        (_, OutputFormat::Megatron) => {
-            let prefixes = shards().map(|file| path(file.trim_end_matches(".bin")));
-            return format!(
-                "# the prefixes for Megatron's --data-path\ndata_path = [{}]",
-                prefixes.collect::<Vec<_>>().join(", ")
-            );
-        }
-        (_, OutputFormat::Hdf5) => {
-            let first = shards().next().map(path).unwrap_or_default();
-            return format!(
-                "import h5py  # KHAOSZ takes the folder {}\ndata = h5py.File({first})[{}][\"data_0\"]",
-                path(&split),
-                quoted(&manifest.columns[0])
-            );
-        }
-        (_, OutputFormat::Arrow) => {
-            format!("from datasets import load_from_disk\ndata = load_from_disk({root})[\"{split}\"]")
-        }
-        _ => format!("from datasets import load_dataset\ndata = load_dataset({root}, split=\"{split}\")"),
-    };
-    let has = |name: &str| manifest.columns.iter().any(|column| column == name);
-    let stop = other_stop
-        .map(|stop| format!("tokenizer.eos_token = {}  # or the trainer adds a second stop token\n", quoted(stop)))
-        .unwrap_or_default();
-    let is_padded = table.padding.is_some();
-    let train = match (table.target, table.layout) {
-        (Target::Trl, Layout::Causal) if table.packed && has("seq_lengths") => {
-            trl("SFT", ", max_length=None, packing=False, padding_free=True", "")
-        }
-        (Target::Trl | Target::Classic, Layout::Causal) if table.packed => {
-            let settings = if is_padded { "" } else { ", per_device_train_batch_size=1" };
-            plain("default_data_collator", "model.config.use_cache = False  # or packed samples attend to each other\n")
-                .replace("(\"run\")", &format!("(\"run\"{settings})"))
-        }
-        (Target::Trl, Layout::Causal) if !is_padded => trl("SFT", ", max_length=None", ""),
-        (Target::Trl | Target::Classic, Layout::Causal) => plain("DataCollatorForSeq2Seq(tokenizer)", ""),
-        (Target::Trl, Layout::Reward) => trl("Reward", ", max_length=None", ""),
-        (Target::Trl, Layout::Preference) => stop + &trl("DPO", ", max_length=None", ""),
-        (Target::Trl, Layout::Prompt) => {
-            let rendered = (changes_template || manifest.notes.contains_key(TOOLS_OUTSIDE_MESSAGES))
-                && has("query")
-                && has("prompt");
-            let switch = "data = data.remove_columns(\"prompt\").rename_column(\"query\", \"prompt\")  # `query` holds the recipe's template and any tools\n";
-            format!("{}{}", if rendered { switch } else { "" }, trl("GRPO", "", "reward_funcs=reward, "))
-        }
-        (Target::Trl, _) if has("completion") && has("label") => stop + &trl("KTO", ", max_length=None", ""),
-        (Target::Classic, Layout::Reward) => {
-            "from trl import RewardConfig, RewardTrainer\nargs = RewardConfig(\"run\", remove_unused_columns=False)\n\
-             trainer = RewardTrainer(model, args, train_dataset=data, tokenizer=tokenizer)"
-                .into()
-        }
-        (Target::Classic, Layout::Prompt) => {
-            "data.set_format(\"torch\")  # for PPOTrainer(config, model, tokenizer=tokenizer, dataset=data)".into()
-        }
-        (_, Layout::Preference) if has("prompt") => stop.trim_end().into(),
-        (Target::Trl | Target::Classic, _) => match table.kinds()[..] {
-            [Kind::Framed, Kind::Target] => plain("DataCollatorForSeq2Seq(tokenizer, model)", ""),
-            [Kind::Framed | Kind::Passage, Kind::Labels] => plain("DataCollatorForTokenClassification(tokenizer)", ""),
+        let trainer = self.trainer();
+        let start = if trainer.contains("trainer = ") { "\ntrainer.train()" } else { "" };
+        format!("{lines}{trainer}{start}").trim_end().to_owned()
+    }
+
+    fn trainer(&self) -> String {
+        use {Layout::*, Target::*};
+        let stop = self.other_stop.map(quoted);
+        let stop =
+            stop.map(|stop| format!("tokenizer.eos_token = {stop}  # or the trainer adds a second stop token\n"));
+        let stop = stop.unwrap_or_default();
+        let (is_packed, is_padded) = (self.schema.packed, self.schema.padding.is_some());
+        let packed_settings = if is_packed && !is_padded { ", per_device_train_batch_size=1" } else { "" };
+        let packed_settings = match self.held_out {
+            Some(_) => format!("{packed_settings}{}", packed_settings.replace("train", "eval")),
+            None => packed_settings.to_owned(),
+        };
+        match (self.schema.target, self.schema.layout) {
+            (_, Causal) if self.has("loss_weights") && self.has("labels") => {
+                let arguments = self.arguments(&format!(", remove_unused_columns=False{packed_settings}"));
+                let (before, data) = (if is_packed { NO_CACHE } else { "" }, self.data());
+                format!(
+                    "{WEIGHTED_TRAINER}{before}trainer = WeightedTrainer(model, TrainingArguments({arguments}), {data}, data_collator=collate)"
+                )
+            }
+            (Trl, Causal) if is_packed && self.has("seq_lengths") => {
+                self.trl("SFT", ", max_length=None, packing=False, padding_free=True", "")
+            }
+            (Trl | Classic, Causal) if is_packed => self.plain("default_data_collator", NO_CACHE, &packed_settings),
+            (Trl, Causal) if !is_padded => self.trl("SFT", ", max_length=None", ""),
+            (Trl | Classic, Causal) => self.plain("DataCollatorForSeq2Seq(tokenizer)", "", ""),
+            (Trl, Reward) => self.trl("Reward", ", max_length=None", ""),
+            (Trl, Preference) => stop + &self.trl("DPO", ", max_length=None", ""),
+            (Trl, Prompt) => self.rendered_prompts() + &self.trl("GRPO", "", "reward_funcs=reward, "),
+            (Trl, _) if self.has("completion") && self.has("label") => stop + &self.trl("KTO", ", max_length=None", ""),
+            (Classic, Reward) => format!(
+                "from trl import RewardConfig, RewardTrainer\nargs = RewardConfig(\"run\", remove_unused_columns=False)\n\
+                 trainer = RewardTrainer(model, args, {}, tokenizer=tokenizer)",
+                self.data()
+            ),
+            (Classic, Prompt) => {
+                "data.set_format(\"torch\")  # for PPOTrainer(config, model, tokenizer=tokenizer, dataset=data)".into()
+            }
+            (_, Preference) if self.has("prompt") => stop.trim_end().into(),
+            (Trl | Classic, _) => match self.schema.kinds()[..] {
+                [Kind::Framed, Kind::Target] => self.plain("DataCollatorForSeq2Seq(tokenizer, model)", "", ""),
+                [Kind::Framed | Kind::Passage, Kind::Labels] => {
+                    self.plain("DataCollatorForTokenClassification(tokenizer)", "", "")
+                }
+                _ => String::new(),
+            },
             _ => String::new(),
-        },
-        _ => String::new(),
-    };
-    let start = if train.contains("trainer = ") { "\ntrainer.train()" } else { "" };
-    format!("{load}\n{train}{start}").trim_end().to_owned()
+        }
+    }
+
+    /// The trainer would render `prompt` with the model's own template, and from roles and contents alone.
+    fn rendered_prompts(&self) -> String {
+        let says_more =
+            [TOOLS_OUTSIDE_MESSAGES, BEYOND_MESSAGES].iter().any(|note| self.manifest.notes.contains_key(*note));
+        if !(self.changes_template || says_more) || !self.has("query") || !self.has("prompt") {
+            return String::new();
+        }
+        let mut lines = "# `query` holds the prompt as the recipe renders it\n".to_owned();
+        for (variable, _) in self.variables() {
+            lines +=
+                &format!("{variable} = {variable}.remove_columns(\"prompt\").rename_column(\"query\", \"prompt\")\n");
+        }
+        lines
+    }
+
+    fn arguments(&self, settings: &str) -> String {
+        format!("\"run\"{settings}{}", if self.held_out.is_some() { ", eval_strategy=\"epoch\"" } else { "" })
+    }
+
+    fn data(&self) -> &str {
+        if self.held_out.is_some() { "train_dataset=data, eval_dataset=held_out" } else { "train_dataset=data" }
+    }
+
+    fn trl(&self, trainer: &str, settings: &str, more: &str) -> String {
+        let (arguments, data) = (self.arguments(settings), self.data());
+        format!(
+            "import torch\nfrom trl import {trainer}Config, {trainer}Trainer\n\
+             args = {trainer}Config({arguments}, bf16=torch.cuda.is_available())\n\
+             trainer = {trainer}Trainer(model, {more}args=args, {data}, processing_class=tokenizer)"
+        )
+    }
+
+    fn plain(&self, collator: &str, before: &str, settings: &str) -> String {
+        let name = collator.split('(').next().unwrap_or_default();
+        let (arguments, data) = (self.arguments(settings), self.data());
+        format!(
+            "from transformers import {name}, Trainer, TrainingArguments\n{before}\
+             trainer = Trainer(model, TrainingArguments({arguments}), {data}, data_collator={collator})"
+        )
+    }
 }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use arrow_ipc::writer::StreamWriter;
 use serde_json::json;
 
-use super::{Block, Format, RecordBatches, Shard, Sidecar, SplitFiles, Table, wrong_block};
+use super::{Block, Format, OutputSchema, RecordBatches, Shard, Sidecar, SplitFiles, wrong_block};
 
 pub static FORMAT: Format = Format {
     extensions: &["arrow"],
@@ -20,7 +20,7 @@ pub static FORMAT: Format = Format {
     sidecars,
 };
 
-fn create(path: &Path, table: &Table) -> Result<Box<dyn Shard>> {
+fn create(path: &Path, table: &OutputSchema) -> Result<Box<dyn Shard>> {
     Ok(Box::new(StreamWriter::try_new_buffered(File::create(path)?, &*table.schema()?)?))
 }
 

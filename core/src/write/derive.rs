@@ -7,15 +7,14 @@ use anyhow::Result;
 use arrow_array::builder::{ListBuilder, StringBuilder, StructBuilder};
 use arrow_array::types::{Int8Type, Int32Type};
 use arrow_array::{
-    ArrayRef, BooleanArray, Float64Array, Int64Array, ListArray, NullArray, PrimitiveArray, RecordBatch, StringArray,
-    StructArray,
+    ArrayRef, BooleanArray, Float32Array, Float64Array, Int64Array, ListArray, NullArray, PrimitiveArray, RecordBatch,
+    StringArray, StructArray,
 };
 use arrow_buffer::OffsetBuffer;
 use arrow_schema::{DataType, Field};
-use itertools::Itertools;
 
 use super::batch_of;
-use super::targets::{Made, OutputColumn, Part, Table};
+use super::targets::{Derivation, OutputColumn, OutputSchema, Part};
 use crate::layout::answer_start;
 use crate::processor::{Cells, IGNORED, Kind, Rows, TRAINED, Value, as_text, field};
 
@@ -57,11 +56,25 @@ fn spread<T: Copy>(lines: &[Line], fill: T, untrained_starts: bool, value: impl 
         values.extend(line.words.iter().map(|word| value(*word)));
         for length in [0].iter().chain(line.samples).filter(|_| untrained_starts) {
             start += *length as usize;
-            values.get_mut(start).into_iter().for_each(|first| *first = fill);
+            if let Some(first) = values.get_mut(start) {
+                *first = fill;
+            }
         }
         values.extend(repeat_n(fill, line.after));
     }
     values
+}
+
+fn weights(lines: &[Line], cells: &Cells) -> ArrayRef {
+    let mut weights = spread(lines, 0.0, true, |word| f32::from(word & TRAINED != 0));
+    let mut start = 0;
+    for (row, line) in lines.iter().enumerate() {
+        for (weight, bits) in weights[start + line.before..].iter_mut().zip(cells.words(row)) {
+            *weight *= f32::from_bits(*bits);
+        }
+        start += line.width();
+    }
+    Arc::new(Float32Array::from(weights))
 }
 
 fn ints(values: Vec<i32>) -> ArrayRef {
@@ -118,7 +131,7 @@ fn values(cells: &Cells, empty_is_null: bool) -> ArrayRef {
     }
 }
 
-impl Table {
+impl OutputSchema {
     /// The columns to write, and how many of their ids are padding.
     /// `first_row` numbers the rows for targets that want an index.
     pub(crate) fn batch(&self, rows: &Rows, first_row: u64) -> Result<(RecordBatch, u64)> {
@@ -130,22 +143,33 @@ impl Table {
         Ok((batch_of(columns.collect::<Result<Vec<_>>>()?)?, padding))
     }
 
+    fn values(&self, rows: &Rows, column: usize, empty_is_null: bool) -> Result<ArrayRef> {
+        match &rows.columns[column] {
+            cells if cells.kind == Kind::Nested => self.json_types[column].column(cells),
+            cells => Ok(values(cells, empty_is_null)),
+        }
+    }
+
     fn lines<'r>(&self, rows: &'r Rows, output: &OutputColumn) -> Vec<Line<'r>> {
         let line = |row| {
-            let words = rows.columns[output.source].words(row);
+            // Weights are laid out as their tokens are.
+            let source = if output.derivation == Derivation::Weights { 0 } else { output.source };
+            let words = rows.columns[source].words(row);
             let start = || answer_start(rows.columns[0].words(row), rows.columns[1].words(row));
             let words = match output.part {
                 Part::Whole => words,
                 Part::Prompt => &words[..start()],
                 Part::Answer => &words[start()..],
             };
-            Line { words, samples: if self.packed { rows.columns[1].words(row) } else { &[] }, before: 0, after: 0 }
+            Line { words, samples: self.sample_lengths(rows, row), before: 0, after: 0 }
         };
         let mut lines: Vec<Line> = (0..rows.len()).map(line).collect();
         if let Some(padding) = &self.padding {
             for batch in lines.chunks_mut(self.batch) {
                 let width = padding.width(batch.iter().map(|line| line.words.len()));
-                batch.iter_mut().for_each(|line| (line.before, line.after) = padding.margins(line.words.len(), width));
+                for line in batch {
+                    (line.before, line.after) = padding.margins(line.words.len(), width);
+                }
             }
         }
         lines
@@ -156,46 +180,58 @@ impl Table {
         let lines = if cells.kind.has_words() { self.lines(rows, output) } else { Vec::new() };
         let id = |word: u32| (word & !TRAINED) as i32;
         let constant = |text| Arc::new(StringArray::from_iter_values(repeat_n(text, rows.len()))) as ArrayRef;
-        let per_token = match &output.made {
-            Made::Ids => {
+        let per_token = match &output.derivation {
+            Derivation::Ids => {
                 *padding += lines.iter().map(|line| (line.before + line.after) as u64).sum::<u64>();
                 ints(spread(&lines, self.pad_id as i32, false, id))
             }
-            Made::Attention => bytes(spread(&lines, 0, false, |_| 1)),
-            Made::TypeIds => bytes(spread(&lines, 0, false, |_| 0)),
-            Made::CausalLabels => {
+            Derivation::Attention => bytes(spread(&lines, 0, false, |_| 1)),
+            Derivation::TypeIds => bytes(spread(&lines, 0, false, |_| 0)),
+            Derivation::CausalLabels => {
                 ints(spread(&lines, IGNORED, true, |word| if word & TRAINED != 0 { id(word) } else { IGNORED }))
             }
-            Made::LossMask => Arc::new(BooleanArray::from(spread(&lines, false, true, |word| word & TRAINED != 0))),
-            Made::Labels if cells.kind == Kind::Labels => ints(spread(&lines, IGNORED, false, |word| word as i32)),
-            Made::Labels => ints(spread(&lines, IGNORED, false, id)),
-            Made::Positions => {
+            Derivation::LossMask => {
+                Arc::new(BooleanArray::from(spread(&lines, false, true, |word| word & TRAINED != 0)))
+            }
+            Derivation::Labels if cells.kind == Kind::Labels => {
+                ints(spread(&lines, IGNORED, false, |word| word as i32))
+            }
+            Derivation::Labels => ints(spread(&lines, IGNORED, false, id)),
+            Derivation::Weights => weights(&lines, cells),
+            Derivation::Positions => {
                 let mut positions = Vec::with_capacity(cells.words.len());
-                lines.iter().flat_map(Line::segments).for_each(|length| positions.extend(0..length as i32));
+                for length in lines.iter().flat_map(Line::segments) {
+                    positions.extend(0..length as i32);
+                }
                 ints(positions)
             }
-            Made::SampleLengths => {
+            Derivation::SampleLengths => {
                 let lengths = lines.iter().flat_map(Line::segments).map(|length| length as i32);
                 return Ok(list(ints(lengths.collect()), lines.iter().map(|line| line.segments().count())));
             }
-            Made::Value => return Ok(values(cells, self.columns[output.source].optional)),
-            Made::FloatOrZero => {
+            Derivation::Value => return self.values(rows, output.source, self.columns[output.source].optional),
+            Derivation::FloatOrZero => {
                 return Ok(Arc::new(Float64Array::from_iter_values(floats(cells).map(Option::unwrap_or_default))));
             }
-            Made::Null => return Ok(Arc::new(NullArray::new(rows.len()))),
-            Made::DataSource => {
+            Derivation::Null => return Ok(Arc::new(NullArray::new(rows.len()))),
+            Derivation::DataSource => {
                 let names = (0..rows.len())
                     .map(|row| Some(cells.text(row)).filter(|name| !name.is_empty()).unwrap_or("recipe"));
                 return Ok(Arc::new(StringArray::from_iter_values(names)));
             }
-            Made::RewardModel => {
-                return structure(vec![("style", constant("rule")), ("ground_truth", values(cells, true))]);
+            Derivation::RewardModel => {
+                return structure(vec![
+                    ("style", constant("rule")),
+                    ("ground_truth", self.values(rows, output.source, true)?),
+                ]);
             }
-            Made::ExtraInfo(others) => {
+            Derivation::ExtraInfo(others) => {
                 let index = Arc::new(Int64Array::from_iter_values((first_row as i64..).take(rows.len()))) as ArrayRef;
-                let others =
-                    others.iter().map(|&other| (self.columns[other].name.as_str(), values(&rows.columns[other], true)));
-                return structure([("index", index)].into_iter().chain(others).unique_by(|(name, _)| *name).collect());
+                let mut members = vec![("index", index)];
+                for &other in others.iter().filter(|&&other| self.columns[other].name != "index") {
+                    members.push((&self.columns[other].name, self.values(rows, other, true)?));
+                }
+                return structure(members);
             }
         };
         Ok(list(per_token, lines.iter().map(Line::width)))

@@ -16,7 +16,7 @@ use rust_hdf5::types::HBool;
 use rust_hdf5::{H5Dataset, H5File, H5Group, H5Type};
 
 use super::derive::list;
-use super::{Block, Format, RecordBatches, Shard, Table, batch_of, wrong_block};
+use super::{Block, Format, OutputSchema, RecordBatches, Shard, batch_of, wrong_block};
 
 pub static FORMAT: Format = Format {
     extensions: &["h5", "rows"],
@@ -41,7 +41,7 @@ fn growing<T: H5Type>(group: &H5Group) -> Result<H5Dataset> {
     Ok(group.new_dataset::<T>().shape([0]).chunk(&[CHUNK]).max_shape(&[None]).create(DATA)?)
 }
 
-fn create(path: &Path, table: &Table) -> Result<Box<dyn Shard>> {
+fn create(path: &Path, table: &OutputSchema) -> Result<Box<dyn Shard>> {
     let file = H5File::options().track_times(false).create(path)?;
     let mut columns = Vec::new();
     for field in table.schema()?.fields() {

@@ -9,7 +9,7 @@ use arrow_array::{RecordBatch, StringArray};
 use arrow_json::writer::LineDelimited;
 use itertools::Itertools;
 
-use super::{Block, Format, RecordBatches, Shard, Table, batch_of, wrong_block};
+use super::{Block, Format, OutputSchema, RecordBatches, Shard, batch_of, wrong_block};
 use crate::processor::Kind;
 
 pub static FORMAT: Format = Format {
@@ -22,7 +22,7 @@ pub static FORMAT: Format = Format {
     sidecars: |_| Vec::new(),
 };
 
-fn encode(batch: RecordBatch, table: &Table) -> Result<Block> {
+fn encode(batch: RecordBatch, table: &OutputSchema) -> Result<Block> {
     let mut bytes = Vec::new();
     if table.kinds() == [Kind::Json] {
         batch.column(0).as_string::<i32>().iter().flatten().try_for_each(|record| writeln!(bytes, "{record}"))?;
@@ -35,7 +35,7 @@ fn encode(batch: RecordBatch, table: &Table) -> Result<Block> {
     Ok(Block::Bytes(bytes))
 }
 
-fn create(path: &Path, _: &Table) -> Result<Box<dyn Shard>> {
+fn create(path: &Path, _: &OutputSchema) -> Result<Box<dyn Shard>> {
     Ok(Box::new(File::create(path)?))
 }
 

@@ -11,7 +11,7 @@ use arrow_array::types::Int32Type;
 use arrow_array::{Int32Array, RecordBatch};
 
 use super::derive::list;
-use super::{Block, Format, RecordBatches, Shard, Table, batch_of, wrong_block};
+use super::{Block, Format, OutputSchema, RecordBatches, Shard, batch_of, wrong_block};
 
 pub static FORMAT: Format = Format {
     extensions: &["bin", "idx"],
@@ -41,7 +41,7 @@ struct Files {
     lengths: Vec<u32>,
 }
 
-fn create(path: &Path, table: &Table) -> Result<Box<dyn Shard>> {
+fn create(path: &Path, table: &OutputSchema) -> Result<Box<dyn Shard>> {
     let code = if table.vocabulary_size <= 1 << 16 { UINT16 } else { INT32 };
     Ok(Box::new(Files { ids: File::create(path)?, index: path.with_extension("idx"), code, lengths: Vec::new() }))
 }

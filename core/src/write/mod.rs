@@ -3,9 +3,11 @@
 mod advice;
 mod arrow;
 mod derive;
+mod facts;
 mod hdf5;
 mod jsonl;
 mod megatron;
+mod nested;
 mod parquet;
 mod targets;
 
@@ -16,7 +18,8 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
 pub(crate) use advice::loading_lines;
-pub(crate) use targets::Table;
+pub(crate) use facts::Facts;
+pub(crate) use targets::OutputSchema;
 
 use crate::config::OutputFormat;
 
@@ -62,9 +65,9 @@ pub(crate) struct Format {
     pub folder_per_split: bool,
     /// Bytes that are written never change, so they can be hashed at once.
     pub only_appends: bool,
-    pub encode: fn(RecordBatch, &Table) -> Result<Block>,
+    pub encode: fn(RecordBatch, &OutputSchema) -> Result<Block>,
     /// Takes the path of the shard's first file.
-    pub create: fn(&Path, &Table) -> Result<Box<dyn Shard>>,
+    pub create: fn(&Path, &OutputSchema) -> Result<Box<dyn Shard>>,
     pub read: fn(&Path, &[String]) -> Result<RecordBatches>,
     pub sidecars: fn(&[SplitFiles]) -> Vec<Sidecar>,
 }
@@ -90,7 +93,7 @@ fn batch_of<'a>(columns: impl IntoIterator<Item = (&'a str, arrow_array::ArrayRe
     Ok(RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|(name, column)| (name, column, true)))?)
 }
 
-impl Table {
+impl OutputSchema {
     pub(crate) fn schema(&self) -> Result<SchemaRef> {
         Ok(self.batch(&crate::processor::Rows::of_kinds(self.kinds()), 0)?.0.schema())
     }

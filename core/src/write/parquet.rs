@@ -13,7 +13,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnPath;
 
-use super::{Block, Format, RecordBatches, Shard, Table, wrong_block};
+use super::{Block, Format, OutputSchema, RecordBatches, Shard, wrong_block};
 
 pub static FORMAT: Format = Format {
     extensions: &["parquet"],
@@ -50,7 +50,7 @@ fn writer<W: Write + Send>(to: W, schema: SchemaRef) -> Result<(SerializedFileWr
     Ok(ArrowWriter::try_new(to, schema, Some(properties.build()))?.into_serialized_writer()?)
 }
 
-fn encode(batch: RecordBatch, _: &Table) -> Result<Block> {
+fn encode(batch: RecordBatch, _: &OutputSchema) -> Result<Block> {
     let mut writers = writer(std::io::sink(), batch.schema())?.1.create_column_writers(0)?.into_iter();
     let mut chunks = Vec::new();
     for (field, column) in batch.schema().fields().iter().zip(batch.columns()) {
@@ -62,7 +62,7 @@ fn encode(batch: RecordBatch, _: &Table) -> Result<Block> {
     Ok(Block::RowGroup(RowGroup(chunks)))
 }
 
-fn create(path: &Path, table: &Table) -> Result<Box<dyn Shard>> {
+fn create(path: &Path, table: &OutputSchema) -> Result<Box<dyn Shard>> {
     Ok(Box::new(writer(File::create(path)?, table.schema()?)?.0))
 }
 

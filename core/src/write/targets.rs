@@ -2,21 +2,26 @@
 
 use itertools::Itertools;
 
+use super::facts::Facts;
+use super::nested::JsonType;
 use crate::config::{OutputFormat, Pad, PadTo, Recipe, RecipeError, Target, nearest, spelled};
 use crate::layout::Layout;
 use crate::pack::{Packer, Padding};
-use crate::processor::{Column, Kind, Vocabulary};
+use crate::processor::{Column, Kind, Reject, Rows, Vocabulary};
+use crate::shapes::{BEYOND_MESSAGES, PARTLY_TRAINED_ANSWER, TOOLS_OUTSIDE_MESSAGES};
 use crate::tokenizer::Tokenizer;
 
 /// What is made from a column.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Made {
+pub enum Derivation {
     Ids,
     Attention,
     TypeIds,
     /// The trained ids, and -100 elsewhere.
     CausalLabels,
     LossMask,
+    /// As long as the ids, and 0 wherever the label is -100.
+    Weights,
     Positions,
     SampleLengths,
     /// The words as they are, padded with -100.
@@ -43,16 +48,16 @@ pub struct OutputColumn {
     pub name: String,
     pub source: usize,
     pub part: Part,
-    pub made: Made,
+    pub derivation: Derivation,
 }
 
-fn made(name: impl Into<String>, source: usize, made: Made) -> OutputColumn {
-    OutputColumn { name: name.into(), source, part: Part::Whole, made }
+fn made(name: impl Into<String>, source: usize, derivation: Derivation) -> OutputColumn {
+    OutputColumn { name: name.into(), source, part: Part::Whole, derivation }
 }
 
 /// Everything that decides what the written rows look like.
 #[derive(Clone, Debug)]
-pub struct Table {
+pub struct OutputSchema {
     pub columns: Vec<Column>,
     pub outputs: Vec<OutputColumn>,
     pub layout: Layout,
@@ -64,9 +69,13 @@ pub struct Table {
     pub batch: usize,
     pub pad_id: u32,
     pub vocabulary_size: u32,
+    /// For each column, the type of its values if it is nested. Known only once every row has been seen.
+    pub json_types: Vec<JsonType>,
+    /// `output.columns` asks for the weights, so they are written even if all are 1.
+    always_has_weights: bool,
 }
 
-impl Table {
+impl OutputSchema {
     pub fn new(recipe: &Recipe, columns: Vec<Column>, tokenizer: Option<&Tokenizer>) -> Result<Self, RecipeError> {
         let is_json = matches!(&columns[..], [only] if only.kind == Kind::Json);
         let target = recipe.output.target.unwrap_or(match recipe.output.format {
@@ -92,9 +101,13 @@ impl Table {
             batch: recipe.pad.filter(|keys| keys.to == PadTo::Longest).map_or(1, |keys| keys.batch.get()),
             pad_id: pad_id.unwrap_or(0),
             vocabulary_size: specials.map_or(0, |specials| specials.size),
+            json_types: vec![JsonType::Null; columns.len()],
+            always_has_weights: false,
             columns,
         };
-        if table.packed && (table.layout != Layout::Causal || table.columns.len() > 1) {
+        if table.packed
+            && (table.layout != Layout::Causal || table.columns[1..].iter().any(|column| column.kind != Kind::Weights))
+        {
             return Err(recipe.error("pack", "this processor's rows cannot be packed\n  help: packing is for pt, sft, and plugins with one Document or Sample column"));
         }
         if recipe.pad.is_some() && pad_id.is_none() {
@@ -104,6 +117,9 @@ impl Table {
         table.outputs = table
             .target_columns(recipe.pad, tokenizer.is_some_and(|tokenizer| tokenizer.uses_type_ids))
             .map_err(refuse)?;
+        if table.format == OutputFormat::Hdf5 {
+            table.outputs.retain(|output| output.derivation != Derivation::Weights);
+        }
         if let Some(name) = table.outputs.iter().map(|output| &output.name).duplicates().next() {
             return Err(recipe.error("processor", format!("two columns would be named `{name}`")));
         }
@@ -123,10 +139,11 @@ impl Table {
                     .ok_or_else(|| recipe.error("output.columns", unknown()))
             };
             table.outputs = wanted.iter().unique().map(find).try_collect()?;
+            table.always_has_weights = table.writes(&Derivation::Weights);
         }
         table.check_format(is_json).map_err(|why| recipe.error("output.format", why))?;
         if table.outputs.is_empty()
-            || (recipe.pad.is_some() && !table.outputs.iter().any(|output| output.made == Made::Ids))
+            || (recipe.pad.is_some() && !table.outputs.iter().any(|output| output.derivation == Derivation::Ids))
         {
             return Err(recipe.error(
                 if table.outputs.is_empty() { "output" } else { "pad" },
@@ -136,31 +153,118 @@ impl Table {
         Ok(table)
     }
 
+    pub fn unpacked_kinds(&self) -> Vec<Kind> {
+        self.columns.iter().map(|column| column.kind).collect()
+    }
+
     /// The kinds of the rows that reach the writer.
     pub fn kinds(&self) -> Vec<Kind> {
-        if self.packed { Packer::KINDS.into() } else { self.columns.iter().map(|column| column.kind).collect() }
+        if self.packed { Packer::packed_kinds(&self.unpacked_kinds()) } else { self.unpacked_kinds() }
     }
 
-    /// Whether a trainer will tokenize some of the output itself.
-    pub fn has_prompt_text(&self) -> bool {
-        self.outputs.iter().any(|output| {
-            output.made == Made::Value && ["prompt", "query", "chosen", "completion"].contains(&&*output.name)
-        })
+    /// The lengths of the samples that are packed in a row. Empty if rows are not packed.
+    pub fn sample_lengths<'r>(&self, rows: &'r Rows, row: usize) -> &'r [u32] {
+        if self.packed { rows.columns[self.columns.len()].words(row) } else { &[] }
     }
 
-    /// Leaves out the optional columns in which no row has a value.
-    pub fn without_empty(&self, filled: &[bool]) -> Self {
-        let is_empty = |output: &OutputColumn| {
-            self.columns[output.source].optional
-                && !filled[output.source]
-                && matches!(output.made, Made::Value | Made::FloatOrZero)
+    fn writes(&self, derivation: &Derivation) -> bool {
+        self.outputs.iter().any(|output| output.derivation == *derivation)
+    }
+
+    /// Whether the processor has a column of this name that is not written.
+    pub fn leaves_out(&self, name: &str) -> bool {
+        let Some(column) = self.columns.iter().position(|column| column.name == name) else { return false };
+        let is_written = |output: &OutputColumn| {
+            output.source == column
+                || matches!(&output.derivation, Derivation::ExtraInfo(others) if others.contains(&column))
         };
-        Self { outputs: self.outputs.iter().filter(|output| !is_empty(output)).cloned().collect(), ..self.clone() }
+        !self.columns[column].kind.has_words() && self.layout == Layout::Prompt && !self.outputs.iter().any(is_written)
+    }
+
+    /// Some records are right as ids, but would not be as the text or messages that the target takes.
+    /// `has_event` tells what has been noted on the record.
+    pub fn check_record(&self, has_event: &dyn Fn(&str) -> bool, spells_control_token: bool) -> Result<(), Reject> {
+        let is_prompt_text = |output: &OutputColumn| {
+            output.derivation == Derivation::Value
+                && ["prompt", "query", "chosen", "completion"].contains(&&*output.name)
+        };
+        if spells_control_token && self.outputs.iter().any(is_prompt_text) {
+            return Err(Reject::dropped("control_token_in_text")
+                .because("it spells a control token, which the trainer would parse"));
+        }
+        let omitted = |problem: &str, help: &str| Err(Reject::malformed("omitted_by_target", problem).help(help));
+        if self.target == Target::Verl && has_event(TOOLS_OUTSIDE_MESSAGES) {
+            return omitted(
+                "it has tools or tool calls, which the `prompt` column cannot hold",
+                "use the target `trl` or `ids`",
+            );
+        }
+        if self.target == Target::Verl && has_event(BEYOND_MESSAGES) {
+            return omitted(
+                "its prompt has more than roles and contents, which is all that `prompt` holds",
+                "use the target `trl` or `ids`",
+            );
+        }
+        if has_event(PARTLY_TRAINED_ANSWER)
+            && !self.writes(&Derivation::CausalLabels)
+            && !self.writes(&Derivation::LossMask)
+        {
+            return omitted(
+                "some of an answer is switched off, and this target trains all of it",
+                "for dpo, the target `llamafactory` has labels",
+            );
+        }
+        Ok(())
+    }
+
+    /// For a record that has weights, from a processor with these columns.
+    pub fn check_carries_weights(&self, columns: &[Column]) -> Result<(), Reject> {
+        let help = if columns.iter().all(|column| column.kind != Kind::Weights) {
+            "of the built-in processors only sft writes them; for this one, make each weight 0 or 1"
+        } else if !self.writes(&Derivation::Weights) {
+            "`loss_weights` needs the target trl, classic or ids, another format than hdf5, and a place in any `output.columns`"
+        } else {
+            return Ok(());
+        };
+        Err(Reject::malformed(
+            "weights_not_carried",
+            "it has loss weights other than 0 and 1, which this output cannot carry",
+        )
+        .help(help))
+    }
+
+    /// The schema for rows of which none has weights.
+    pub fn without_weights(&self) -> Self {
+        let mut schema = self.clone();
+        if !self.always_has_weights {
+            schema.outputs.retain(|output| output.derivation != Derivation::Weights);
+            schema.columns.retain(|column| column.kind != Kind::Weights);
+        }
+        schema
+    }
+
+    pub fn would_lose_weights(&self, rows: &Rows) -> bool {
+        rows.columns[self.columns.len()..].iter().any(|weights| !weights.words.is_empty())
+    }
+
+    /// Leaves out the optional columns in which no row has a value, and gives the nested ones their types.
+    pub fn with_facts(&self, facts: &Facts) -> Self {
+        let is_filled = |column: usize| facts.0.get(column).is_some_and(|facts| facts.is_filled);
+        let mut schema = if is_filled(self.columns.len() - 1) { self.clone() } else { self.without_weights() };
+        schema.outputs.retain(|output| {
+            let is_value = matches!(output.derivation, Derivation::Value | Derivation::FloatOrZero);
+            !is_value || !self.columns[output.source].optional || is_filled(output.source)
+        });
+        for (json_type, facts) in schema.json_types.iter_mut().zip(&facts.0) {
+            *json_type = facts.json_type.clone();
+        }
+        schema
     }
 
     fn check_format(&self, is_json: bool) -> Result<(), String> {
-        let is_list =
-            |output: &&OutputColumn| self.columns[output.source].kind.has_words() && output.made != Made::Null;
+        let is_list = |output: &&OutputColumn| {
+            self.columns[output.source].kind.has_words() && output.derivation != Derivation::Null
+        };
         match (self.format, self.outputs.iter().find(|output| !is_list(output))) {
             (format, _) if is_json && format != OutputFormat::Jsonl => {
                 Err("records with no fixed columns can be written only as jsonl".into())
@@ -184,25 +288,29 @@ impl Table {
             let beside = |name: &str, kind| {
                 made(if stem.is_empty() { name.into() } else { format!("{stem}_{name}") }, source, kind)
             };
-            let (ids, attention) = (made(&column.name, source, Made::Ids), beside("attention_mask", Made::Attention));
+            let (ids, attention) =
+                (made(&column.name, source, Derivation::Ids), beside("attention_mask", Derivation::Attention));
             outputs.extend(match column.kind {
+                Kind::Weights => vec![made(&column.name, source, Derivation::Weights)],
                 _ if self.packed => {
                     vec![
                         ids,
-                        beside("labels", Made::CausalLabels),
-                        beside("position_ids", Made::Positions),
-                        beside("seq_lengths", Made::SampleLengths),
+                        beside("labels", Derivation::CausalLabels),
+                        beside("position_ids", Derivation::Positions),
+                        beside("seq_lengths", Derivation::SampleLengths),
                     ]
                 }
-                Kind::Document | Kind::Sample => vec![ids, attention, beside("labels", Made::CausalLabels)],
+                Kind::Document | Kind::Sample => vec![ids, attention, beside("labels", Derivation::CausalLabels)],
                 Kind::Framed | Kind::Passage if uses_type_ids => {
-                    vec![ids, beside("token_type_ids", Made::TypeIds), attention]
+                    vec![ids, beside("token_type_ids", Derivation::TypeIds), attention]
                 }
                 Kind::Tokens if self.padding.is_none() => vec![ids],
                 Kind::Framed | Kind::Passage | Kind::Tokens => vec![ids, attention],
-                Kind::Target | Kind::Labels => vec![made(&column.name, source, Made::Labels)],
-                Kind::Float if self.layout == Layout::Reward => vec![made(&column.name, source, Made::FloatOrZero)],
-                _ => vec![made(&column.name, source, Made::Value)],
+                Kind::Target | Kind::Labels => vec![made(&column.name, source, Derivation::Labels)],
+                Kind::Float if self.layout == Layout::Reward => {
+                    vec![made(&column.name, source, Derivation::FloatOrZero)]
+                }
+                _ => vec![made(&column.name, source, Derivation::Value)],
             });
         }
         outputs
@@ -211,7 +319,7 @@ impl Table {
     fn target_columns(&self, pad: Option<Pad>, uses_type_ids: bool) -> Result<Vec<OutputColumn>, &'static str> {
         use {Layout::*, Target::*};
         let own = |first| self.own_columns(first, uses_type_ids);
-        let sides = |each: &[(&str, Made)]| {
+        let sides = |each: &[(&str, Derivation)]| {
             let of_side = |(source, side)| {
                 each.iter().map(move |(name, kind)| made(name.replace("{}", side), source, kind.clone()))
             };
@@ -226,12 +334,13 @@ impl Table {
                 );
             }
             (Classic, Reward) => {
-                [sides(&[("input_ids_{}", Made::Ids), ("attention_mask_{}", Made::Attention)]), own(2)].concat()
+                [sides(&[("input_ids_{}", Derivation::Ids), ("attention_mask_{}", Derivation::Attention)]), own(2)]
+                    .concat()
             }
             (Ids, Preference) => {
                 let parts = [("prompt", 0, Part::Prompt), ("chosen", 0, Part::Answer), ("rejected", 1, Part::Answer)];
-                let kinds =
-                    &[("ids", Made::Ids), ("attention_mask", Made::Attention)][..1 + usize::from(pad.is_some())];
+                let kinds = &[("ids", Derivation::Ids), ("attention_mask", Derivation::Attention)]
+                    [..1 + usize::from(pad.is_some())];
                 let of_part = |(name, source, part)| {
                     kinds.iter().map(move |(ending, kind)| OutputColumn {
                         part,
@@ -249,11 +358,11 @@ impl Table {
             (Llamafactory, Causal) => own(0).into_iter().filter(|output| output.source == 0).collect(),
             (Llamafactory, Reward | Preference) => {
                 let tokens = sides(&[
-                    ("{}_input_ids", Made::Ids),
-                    ("{}_attention_mask", Made::Attention),
-                    ("{}_labels", Made::CausalLabels),
+                    ("{}_input_ids", Derivation::Ids),
+                    ("{}_attention_mask", Derivation::Attention),
+                    ("{}_labels", Derivation::CausalLabels),
                 ]);
-                [tokens, ["images", "videos", "audios"].map(|name| made(name, 0, Made::Null)).into()].concat()
+                [tokens, ["images", "videos", "audios"].map(|name| made(name, 0, Derivation::Null)).into()].concat()
             }
             (Verl, Prompt) => {
                 let (source, answer) = (
@@ -261,22 +370,24 @@ impl Table {
                     named("answer").ok_or("needs `answer` among the fields to keep")?,
                 );
                 let others = (3..self.columns.len()).filter(|&column| column != source && column != answer).collect();
-                let outputs =
-                    [made("data_source", source, Made::DataSource), made("reward_model", answer, Made::RewardModel)];
-                [made("prompt", 0, Made::Value)]
+                let outputs = [
+                    made("data_source", source, Derivation::DataSource),
+                    made("reward_model", answer, Derivation::RewardModel),
+                ];
+                [made("prompt", 0, Derivation::Value)]
                     .into_iter()
                     .chain(outputs)
-                    .chain([made("extra_info", 0, Made::ExtraInfo(others))])
+                    .chain([made("extra_info", 0, Derivation::ExtraInfo(others))])
                     .collect()
             }
-            (Megatron, Causal) if is_document => vec![made("input_ids", 0, Made::Ids)],
+            (Megatron, Causal) if is_document => vec![made("input_ids", 0, Derivation::Ids)],
             (Megatron, _) => {
                 return Err("holds ids alone, so the loss mask would be lost\n  help: it is for the pt processor");
             }
-            (Khaosz, Causal) if is_document && pad.is_none() => vec![made("sequence", 0, Made::Ids)],
-            (Khaosz, Causal) => vec![made("sequence", 0, Made::Ids), made("loss_mask", 0, Made::LossMask)],
+            (Khaosz, Causal) if is_document && pad.is_none() => vec![made("sequence", 0, Derivation::Ids)],
+            (Khaosz, Causal) => vec![made("sequence", 0, Derivation::Ids), made("loss_mask", 0, Derivation::LossMask)],
             (Khaosz, Preference) if pad.is_some_and(|pad| pad.to == PadTo::MaxLength) => {
-                sides(&[("{}", Made::Ids), ("{}_mask", Made::LossMask)])
+                sides(&[("{}", Derivation::Ids), ("{}_mask", Derivation::LossMask)])
             }
             (Khaosz, Preference) => {
                 return Err(

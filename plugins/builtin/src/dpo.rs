@@ -7,6 +7,7 @@ pub struct Dpo(PairOptions);
 impl Processor for Dpo {
     const NAME: &str = "dpo";
     const ABOUT: &str = "Direct preference optimisation: a prompt, with a chosen and a rejected answer";
+    const TAKES: Shape = Shape::Pair;
     type Options = PairOptions;
 
     fn new(options: PairOptions, _: &dyn Vocabulary) -> Result<Self, String> {
@@ -23,12 +24,15 @@ impl Processor for Dpo {
         ]
     }
 
-    fn fields(&self) -> Vec<String> {
-        shapes::fields()
-    }
-
-    fn process(&self, record: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
-        let [chosen, rejected] = self.0.encode(record, host)?;
+    fn process_example(&self, example: Example, _: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
+        let pair = example.into_pair()?;
+        for side in [&pair.chosen, &pair.rejected] {
+            let answer = &side.messages[pair.shared..];
+            if answer.iter().any(|message| message.is_reply() && message.is_weighted()) {
+                host.note(shapes::PARTLY_TRAINED_ANSWER);
+            }
+        }
+        let [chosen, rejected] = self.0.encode(pair, host)?;
         let start_of = |chat: &Chat| chat.trained.first().map_or(0, |span| span.start);
         // One side's header may go on where the other's ends, as with a `<think>` that the template writes itself.
         let start = start_of(&chosen).min(start_of(&rejected));

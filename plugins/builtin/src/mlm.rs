@@ -19,6 +19,7 @@ pub struct Mlm {
 impl Processor for Mlm {
     const NAME: &str = "mlm";
     const ABOUT: &str = "Masked language models: of the tokens to predict, 80% masked, 10% random, 10% as they are";
+    const TAKES: Shape = Shape::Document;
     type Options = Options;
 
     fn new(options: Options, vocabulary: &dyn Vocabulary) -> Result<Self, String> {
@@ -34,12 +35,8 @@ impl Processor for Mlm {
         vec![Column::new("input_ids", Kind::Passage), Column::new("labels", Kind::Labels)]
     }
 
-    fn fields(&self) -> Vec<String> {
-        shapes::DOCUMENTS.iter().map(|name| name.to_string()).collect()
-    }
-
-    fn process(&self, record: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
-        let mut ids = host.encode_framed(&document(record)?)?;
+    fn process_example(&self, example: Example, _: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
+        let mut ids = host.encode_framed(&document(example)?)?;
         let seed = host.seed();
         let specials = host.specials();
         let is_special = |id: &u32| specials.control.binary_search(id).is_ok();

@@ -1,5 +1,7 @@
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use recipe_core::example::Prompt;
 use recipe_core::prelude::*;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -25,6 +27,21 @@ enum Kept {
     Typed(BTreeMap<String, Type>),
 }
 
+impl Kept {
+    fn columns(self) -> Vec<Column> {
+        let kind = |named: Type| match named {
+            Type::String => Kind::Text,
+            Type::Int => Kind::Int,
+            Type::Float => Kind::Float,
+            Type::Bool => Kind::Bool,
+        };
+        match self {
+            Kept::Name(name) => vec![Column::new(name, Kind::Nested)],
+            Kept::Typed(types) => types.into_iter().map(|(name, named)| Column::new(name, kind(named))).collect(),
+        }
+    }
+}
+
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "`keep` takes field names, or `name: type` with string, int, float or bool")]
 enum Keep {
@@ -41,6 +58,8 @@ pub struct Options {
     system: Option<String>,
     /// Move the system prompt into the first user turn
     fold_system: bool,
+    /// Whether the model goes on with a reply that ends the messages; by default only under `prompt`
+    prefill: Option<bool>,
 }
 
 pub struct Ppo {
@@ -51,20 +70,14 @@ pub struct Ppo {
 impl Processor for Ppo {
     const NAME: &str = "ppo";
     const ABOUT: &str = "PPO, GRPO and RLOO: prompts that end where the model is to answer";
+    const TAKES: Shape = Shape::Prompt;
     type Options = Options;
 
     fn new(mut options: Options, _: &dyn Vocabulary) -> Result<Self, String> {
-        let columns = |kept| match kept {
-            Kept::Name(name) => vec![Column::new(name, Kind::Text)],
-            Kept::Typed(types) => {
-                let kinds = [Kind::Text, Kind::Int, Kind::Float, Kind::Bool];
-                types.into_iter().map(|(name, kind)| Column::new(name, kinds[kind as usize])).collect()
-            }
-        };
         let kept = match options.keep.take() {
-            None => vec![Column::new("answer", Kind::Text).optional()],
-            Some(Keep::One(kept)) => columns(kept),
-            Some(Keep::Many(kept)) => kept.into_iter().flat_map(columns).collect(),
+            None => vec![Column::new("answer", Kind::Nested).optional()],
+            Some(Keep::One(kept)) => kept.columns(),
+            Some(Keep::Many(kept)) => kept.into_iter().flat_map(Kept::columns).collect(),
         };
         Ok(Self { kept, options })
     }
@@ -83,37 +96,56 @@ impl Processor for Ppo {
 
     fn fields(&self) -> Vec<String> {
         let kept = self.kept.iter().map(|column| column.name.clone());
-        shapes::fields().into_iter().chain(kept).chain(["reward_model".into(), "data_source".into()]).collect()
+        kept.chain(["data_source".into()]).collect()
     }
 
-    fn process(&self, record: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
-        let mut prompt = shapes::prompt(record)?;
-        crate::set_system(&mut prompt, &self.options.system, self.options.fold_system);
-        if prompt.messages.last().is_some_and(Message::is_reply) {
+    fn process_example(
+        &self,
+        example: Example,
+        record: &Record,
+        host: &mut dyn Host,
+        out: &mut Rows,
+    ) -> Result<(), Reject> {
+        let mut prompt = example.into_prompt()?;
+        self.settle_last_reply(&mut prompt);
+        if !prompt.last_replies.is_empty() {
             host.note("last_reply_removed");
-            while prompt.messages.pop_if(|last| last.is_reply()).is_some() {}
         }
-        if !prompt.messages.iter().any(|message| message.role == Role::User && !message.is_blank()) {
-            return Err(Reject::dropped("empty_prompt"));
+        let mut conversation = prompt.conversation;
+        crate::set_system(&mut conversation, &self.options.system, self.options.fold_system);
+        if !conversation.messages.iter().any(|message| message.role == Role::User && !message.is_blank()) {
+            let unknown = conversation.messages.iter().find(|message| message.role == Role::Other);
+            return Err(unknown.map_or(Reject::dropped("empty_prompt"), Message::unknown_role));
         }
-        prompt.train_from(prompt.messages.len());
-        let chat = host.encode_chat(&prompt, true)?;
-        if !prompt.tools.is_empty() || prompt.messages.iter().any(|message| !message.tool_calls.is_empty()) {
+        conversation.train_from(conversation.messages.len());
+        let chat = host.encode_chat(&conversation, !conversation.continues_reply)?;
+        if !conversation.tools.is_empty() || conversation.messages.iter().any(Message::has_calls) {
             host.note(shapes::TOOLS_OUTSIDE_MESSAGES);
         }
-        let messages =
-            json_text(&Value::Array(prompt.messages.iter().map(Message::to_value).collect::<Vec<_>>().into()));
+        let messages: Vec<Value> = conversation.messages.iter().map(Message::to_value).collect();
+        let messages = json_text(&Value::Array(messages.into()));
 
-        let source = scalar::text(record, "data_source");
-        let texts: Vec<_> = self.kept.iter().map(|column| kept_text(record, &column.name)).collect();
+        let last_reply = prompt.last_replies.last().filter(|reply| !reply.content.trim().is_empty());
+        let last_reply = last_reply.map(|reply| Value::Str(reply.content.clone()));
+        let mut texts = Vec::new();
+        for column in &self.kept {
+            let value = if column.name == "answer" {
+                prompt.reference.or(last_reply.as_ref())
+            } else {
+                record.get(&column.name)
+            };
+            let is_named = record.entries().iter().any(|(name, _)| *name == column.name);
+            if value.is_none() && !is_named && !column.optional {
+                return Err(record.lacks(&[&column.name]));
+            }
+            texts.push(kept_text(value, column.kind));
+        }
+        let source = scalar::text(record.get("data_source"));
         let mut row = vec![Cell::Text(&messages), Cell::Text(&chat.text), Cell::Tokens(&chat.tokens)];
         if out.columns.len() > row.len() + self.kept.len() {
             row.push(Cell::Text(&source));
         }
         for (column, text) in self.kept.iter().zip(&texts) {
-            if !column.optional && text.is_empty() && record.entries().iter().all(|(name, _)| *name != column.name) {
-                return Err(record.lacks(&[&column.name]));
-            }
             row.push(scalar::cell(&column.name, column.kind, text)?);
         }
         out.push(&row);
@@ -121,12 +153,28 @@ impl Processor for Ppo {
     }
 }
 
-/// verl's files hold the answer as `reward_model.ground_truth`.
-fn kept_text<'r>(record: &'r Record, name: &str) -> std::borrow::Cow<'r, str> {
-    match record.get("reward_model") {
-        Some(reward) if name == "answer" && record.get(name).is_none() => {
-            scalar::text(&Record(reward.clone()), "ground_truth").into_owned().into()
+impl Ppo {
+    fn settle_last_reply(&self, prompt: &mut Prompt) {
+        let conversation = &mut prompt.conversation;
+        match self.options.prefill {
+            Some(true) if prompt.last_replies.last().is_some_and(|reply| !reply.is_blank()) => {
+                conversation.messages.append(&mut prompt.last_replies);
+                conversation.continues_reply = true;
+            }
+            Some(false) => {
+                while let Some(reply) = conversation.messages.pop_if(|last| last.is_reply()) {
+                    prompt.last_replies.insert(0, reply);
+                }
+                conversation.continues_reply = false;
+            }
+            _ => {}
         }
-        _ => scalar::text(record, name),
     }
+}
+
+/// With no type given, a list or an object stays one. Anything else becomes text, so that 7 and "x + 1" can share a column.
+fn kept_text<'v>(value: Option<&'v Value>, kind: Kind) -> Cow<'v, str> {
+    let text = scalar::text(value);
+    let is_nested = matches!(value, Some(Value::Array(_) | Value::Object(_)));
+    if kind == Kind::Nested && !is_nested && !text.is_empty() { json_text(&Value::Str(text)).into() } else { text }
 }

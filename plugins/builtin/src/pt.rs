@@ -15,15 +15,16 @@ pub struct Pt {
     separator: u32,
 }
 
-/// A record's text, unless it is blank.
-pub(crate) fn document<'r>(record: &'r Record) -> Result<Cow<'r, str>, Reject> {
-    let text = record.text_of(shapes::DOCUMENTS)?;
+/// A document's text, unless it is blank.
+pub(crate) fn document(example: Example<'_>) -> Result<Cow<'_, str>, Reject> {
+    let text = example.into_document()?;
     if text.trim_start().is_empty() { Err(Reject::dropped("empty")) } else { Ok(text) }
 }
 
 impl Processor for Pt {
     const NAME: &str = "pt";
     const ABOUT: &str = "Pretraining: each `text`, then a separator";
+    const TAKES: Shape = Shape::Document;
     type Options = Options;
 
     fn new(options: Options, vocabulary: &dyn Vocabulary) -> Result<Self, String> {
@@ -40,12 +41,8 @@ impl Processor for Pt {
         vec![Column::new("input_ids", Kind::Document)]
     }
 
-    fn fields(&self) -> Vec<String> {
-        shapes::DOCUMENTS.iter().map(|name| name.to_string()).collect()
-    }
-
-    fn process(&self, record: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
-        let text = document(record)?;
+    fn process_example(&self, example: Example, _: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
+        let text = document(example)?;
         let cells = &mut out.columns[0];
         let (start, prefix) = (cells.words.len(), host.specials().prefix.len());
         cells.words.extend(&host.specials().prefix);

@@ -14,9 +14,8 @@ pub struct PairOptions {
 }
 
 impl PairOptions {
-    /// The chosen and the rejected side of a record.
-    pub(crate) fn encode(&self, record: &Record, host: &mut dyn Host) -> Result<[Chat; 2], Reject> {
-        let pair = shapes::pair(record)?;
+    /// The chosen and the rejected side of a pair.
+    pub(crate) fn encode(&self, pair: shapes::Pair, host: &mut dyn Host) -> Result<[Chat; 2], Reject> {
         let mut encode = |mut side| {
             crate::set_system(&mut side, &self.system, self.fold_system);
             let chat = host.encode_chat(&side, false)?;
@@ -34,6 +33,7 @@ pub struct Rm(PairOptions);
 impl Processor for Rm {
     const NAME: &str = "rm";
     const ABOUT: &str = "Reward models: the chosen and the rejected conversation, each whole";
+    const TAKES: Shape = Shape::Pair;
     type Options = PairOptions;
 
     fn new(options: PairOptions, _: &dyn Vocabulary) -> Result<Self, String> {
@@ -49,13 +49,19 @@ impl Processor for Rm {
     }
 
     fn fields(&self) -> Vec<String> {
-        [shapes::fields(), vec!["margin".into()]].concat()
+        vec!["margin".into()]
     }
 
-    fn process(&self, record: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
-        let margin = scalar::text(record, "margin");
+    fn process_example(
+        &self,
+        example: Example,
+        record: &Record,
+        host: &mut dyn Host,
+        out: &mut Rows,
+    ) -> Result<(), Reject> {
+        let margin = scalar::text(record.get("margin"));
         let margin = scalar::cell("margin", Kind::Float, &margin)?;
-        let [chosen, rejected] = self.0.encode(record, host)?;
+        let [chosen, rejected] = self.0.encode(example.into_pair()?, host)?;
         out.push(&[Cell::Tokens(&chosen.tokens), Cell::Tokens(&rejected.tokens), margin]);
         Ok(())
     }

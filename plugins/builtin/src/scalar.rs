@@ -4,15 +4,17 @@ use std::borrow::Cow;
 
 use recipe_core::prelude::*;
 
-/// A field as text: JSON if it is a list or an object, empty if it is absent.
-pub fn text<'r>(record: &'r Record, name: &str) -> Cow<'r, str> {
-    let value = record.get(name);
-    value.map(|value| as_text(value).unwrap_or_else(|| json_text(value).into())).unwrap_or_default()
+/// A value as text: JSON if it is a list or an object, empty if it is absent.
+pub fn text<'v>(value: Option<&'v Value>) -> Cow<'v, str> {
+    match value {
+        Some(value) => as_text(value).unwrap_or_else(|| json_text(value).into()),
+        None => "".into(),
+    }
 }
 
 pub fn cell<'t>(name: &str, kind: Kind, text: &'t str) -> Result<Cell<'t>, Reject> {
     let cell = match kind {
-        Kind::Text => Some(Cell::Text(text)),
+        Kind::Text | Kind::Nested => Some(Cell::Text(text)),
         _ if text.trim().is_empty() => Some(Cell::Null),
         Kind::Int => text.trim().parse().ok().map(Cell::Int),
         Kind::Float => text.trim().parse().ok().map(Cell::Float),

@@ -1,11 +1,9 @@
 use std::borrow::Cow;
 
 use recipe_core::prelude::*;
+use recipe_core::shapes::{SOURCES, TARGETS};
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-const SOURCES: &[&str] = &["source", "src", "document", "article", "text"];
-const TARGETS: &[&str] = &["target", "tgt", "summary"];
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -63,6 +61,16 @@ impl Processor for Seq2Seq {
                 shapes::conversation(record).ok().and_then(|found| <[Message; 2]>::try_from(found.messages).ok());
             let exchange = exchange.filter(|[question, answer]| question.role == Role::User && answer.is_reply());
             let [question, answer] = exchange.ok_or_else(|| record.lacks(&["source", "target"]))?;
+            if !answer.is_trained() {
+                return Err(Reject::dropped("no_trained_token"));
+            }
+            if answer.is_weighted() {
+                return Err(Reject::malformed(
+                    "weights_not_carried",
+                    "its reply has loss switches or weights, and a target is trained whole",
+                )
+                .help("map `source` and `target` under `fields:` to train all of it"));
+            }
             (question.content, answer.content)
         };
         if source.trim().is_empty() || target.trim().is_empty() {

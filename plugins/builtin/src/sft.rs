@@ -2,10 +2,9 @@ use recipe_core::prelude::*;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Default, Deserialize, JsonSchema, PartialEq)]
+#[derive(Deserialize, JsonSchema, PartialEq)]
 #[serde(rename_all = "snake_case")]
 enum TrainOn {
-    #[default]
     Assistant,
     Last,
     All,
@@ -33,7 +32,7 @@ enum Turns {
 #[serde(default, deny_unknown_fields)]
 pub struct Sft {
     /// Every reply (the default), the last reply, or every token
-    train_on: TrainOn,
+    train_on: Option<TrainOn>,
     /// The system prompt for records that have none
     system: Option<String>,
     /// Move the system prompt into the first user turn
@@ -47,6 +46,7 @@ pub struct Sft {
 impl Processor for Sft {
     const NAME: &str = "sft";
     const ABOUT: &str = "Supervised fine-tuning: conversations, with the loss on the replies";
+    const TAKES: Shape = Shape::Conversation;
     type Options = Self;
 
     fn new(options: Self, _: &dyn Vocabulary) -> Result<Self, String> {
@@ -54,43 +54,41 @@ impl Processor for Sft {
     }
 
     fn columns(&self) -> Vec<Column> {
-        vec![Column::new("input_ids", Kind::Sample)]
+        vec![Column::new("input_ids", Kind::Sample), Column::new("loss_weights", Kind::Weights)]
     }
 
-    fn fields(&self) -> Vec<String> {
-        shapes::fields()
-    }
-
-    fn process(&self, record: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
-        let mut conversation = shapes::conversation(record).or_else(|reject| {
-            // Encoding says so if the text has been through the template already.
-            record.text("text").map_or(Ok(()), |text| host.encode(&text, &mut Vec::new())).and(Err(reject))
-        })?;
+    fn process_example(&self, example: Example, _: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
+        let mut conversation = example.into_conversation()?;
+        self.check_switches(&conversation.messages)?;
         crate::set_system(&mut conversation, &self.system, self.fold_system && self.turns == Turns::Conversation);
-        let last = conversation.messages.iter().rposition(Message::is_reply).ok_or(Reject::dropped("no_reply"))?;
-        if self.train_on == TrainOn::Last {
+        let Some(last) = conversation.messages.iter().rposition(Message::is_reply) else {
+            let unknown = conversation.messages.iter().find(|message| message.role == Role::Other);
+            return Err(unknown.map_or(Reject::dropped("no_reply"), Message::unknown_role));
+        };
+        if self.train_on == Some(TrainOn::Last) {
             conversation.train_from(last);
+        }
+        for message in &mut conversation.messages {
+            match self.reasoning {
+                Reasoning::Inline => message.inline_reasoning(),
+                Reasoning::Drop => message.drop_reasoning(),
+                Reasoning::PerTurn | Reasoning::Whole => {}
+            }
         }
         if !has_something_to_train(&conversation.messages) {
             let switched_off = !conversation.messages.iter().any(Message::is_trained);
             return Err(Reject::dropped(if switched_off { "no_trained_token" } else { "empty_reply" }));
         }
-        if conversation.messages.iter().any(|message| message.is_trained() && message.is_blank()) {
+        // Trained, an empty reply would teach the model to say nothing.
+        for message in conversation.messages.iter_mut().filter(|message| message.is_trained() && message.is_blank()) {
+            message.train = false;
             host.note("empty_reply_among_others");
-        }
-        if matches!(self.reasoning, Reasoning::Inline | Reasoning::Drop) {
-            for message in conversation.messages.iter_mut().filter(|message| !message.reasoning.is_empty()) {
-                let reasoning = std::mem::take(&mut message.reasoning);
-                if self.reasoning == Reasoning::Inline {
-                    message.content = format!("<think>\n{}\n</think>\n\n{}", reasoning.trim(), message.content).into();
-                }
-            }
         }
         if self.turns == Turns::Conversation {
             return self.emit(&conversation, host, out);
         }
-        let is_system = |message: &&Message| matches!(message.role, Role::System | Role::Developer);
-        let system: Vec<Message> = conversation.messages.iter().take_while(is_system).cloned().collect();
+        let system: Vec<Message> =
+            conversation.messages.iter().take_while(|message| message.role.is_system()).cloned().collect();
         for round in rounds(&conversation.messages[system.len()..]).filter(|round| has_something_to_train(round)) {
             let mut exchange = conversation.with([&system, round].concat());
             crate::set_system(&mut exchange, &None, self.fold_system);
@@ -101,13 +99,32 @@ impl Processor for Sft {
 }
 
 impl Sft {
+    /// Refuses a record whose own switches say otherwise than `train_on`.
+    fn check_switches(&self, messages: &[Message]) -> Result<(), Reject> {
+        for (number, message) in (1..).zip(messages) {
+            if self.train_on == Some(TrainOn::All) && message.is_weighted() {
+                let problem =
+                    format!("message {number} has a loss switch or a weight, and `train_on: all` would override it");
+                return Err(Reject::malformed("unread_switch", problem)
+                    .help("leave out `train_on`, or set the switch to null under `fields:`"));
+            }
+            let is_switched_on = message.weights.iter().any(|weight| weight.weight > 0.0);
+            if self.train_on.is_none() && !message.is_reply() && is_switched_on {
+                let problem =
+                    format!("the loss is switched on for message {number}, whose role is {}", message.role_name());
+                return Err(Reject::malformed("unread_switch", problem)
+                    .help("to train replies alone, write `processor: {sft: {train_on: assistant}}`"));
+            }
+        }
+        Ok(())
+    }
+
     fn emit(&self, conversation: &Conversation, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
         let mut chat = host.encode_chat(conversation, false)?;
         if chat.lost_reasoning && self.reasoning != Reasoning::Whole {
             host.note("split_to_keep_reasoning");
-            let lengths: Vec<usize> = parts(&conversation.messages);
             let mut start = 0;
-            for end in lengths {
+            for end in sample_ends(&conversation.messages) {
                 if has_something_to_train(&conversation.messages[start..end]) {
                     let mut part = conversation.with(conversation.messages[..end].to_vec());
                     part.train_from(start);
@@ -120,10 +137,12 @@ impl Sft {
         if chat.lost_reasoning {
             host.note("earlier_reasoning_lost");
         }
-        if self.train_on == TrainOn::All {
-            chat.tokens.iter_mut().for_each(|token| *token |= TRAINED);
+        if self.train_on == Some(TrainOn::All) {
+            for token in &mut chat.tokens {
+                *token |= TRAINED;
+            }
         }
-        out.push(&[Cell::Tokens(&chat.tokens)]);
+        out.push(&[Cell::Tokens(&chat.tokens), Cell::Weights(&chat.weights)]);
         Ok(())
     }
 }
@@ -134,17 +153,21 @@ fn has_something_to_train(messages: &[Message]) -> bool {
 
 /// A user's turn with all that answers it.
 fn rounds<'m, 'a>(messages: &'m [Message<'a>]) -> impl Iterator<Item = &'m [Message<'a>]> {
-    let answers = |role| matches!(role, Role::Assistant | Role::Tool);
+    let answers = |role| matches!(role, Role::Assistant | Role::Tool | Role::Other);
     messages.chunk_by(move |before, next| !answers(before.role) || answers(next.role))
 }
 
 /// Where to end the samples that keep the reasoning: after each round or, within one round, after each reply.
-fn parts(messages: &[Message]) -> Vec<usize> {
-    let replies = || (1..=messages.len()).filter(|&end| messages[end - 1].is_trained());
+fn sample_ends(messages: &[Message]) -> Vec<usize> {
     let (mut ends, mut start) = (Vec::new(), 0);
     for round in rounds(messages) {
-        ends.extend(round.iter().rposition(Message::is_trained).map(|last| start + last + 1));
+        if let Some(last) = round.iter().rposition(Message::is_trained) {
+            ends.push(start + last + 1);
+        }
         start += round.len();
     }
-    if ends == [messages.len()] { replies().collect() } else { ends }
+    if ends != [messages.len()] {
+        return ends;
+    }
+    (1..=messages.len()).filter(|end| messages[end - 1].is_trained()).collect()
 }

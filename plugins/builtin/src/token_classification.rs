@@ -1,9 +1,7 @@
 use recipe_core::prelude::*;
-use recipe_core::shapes::WORDS;
+use recipe_core::shapes::{TAGS, WORDS};
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-const TAGS: &[&str] = &["tags", "ner_tags", "labels", "pos_tags"];
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -9,6 +9,7 @@ pub struct Kto;
 impl Processor for Kto {
     const NAME: &str = "kto";
     const ABOUT: &str = "Unpaired preferences: a prompt, its last reply, and whether that reply is good";
+    const TAKES: Shape = Shape::Conversation;
     type Options = NoOptions;
 
     fn new(_: NoOptions, _: &dyn Vocabulary) -> Result<Self, String> {
@@ -25,7 +26,17 @@ impl Processor for Kto {
         ]
     }
 
-    fn process(&self, record: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
+    fn fields(&self) -> Vec<String> {
+        LABELS.iter().map(|name| name.to_string()).collect()
+    }
+
+    fn process_example(
+        &self,
+        example: Example,
+        record: &Record,
+        host: &mut dyn Host,
+        out: &mut Rows,
+    ) -> Result<(), Reject> {
         let label = match record.text_of(LABELS)?.to_lowercase().as_str() {
             "true" | "1" => true,
             "false" | "0" => false,
@@ -35,9 +46,12 @@ impl Processor for Kto {
                 );
             }
         };
-        let mut conversation = shapes::conversation(record)?;
+        let mut conversation = example.into_conversation()?;
         if !conversation.messages.last().is_some_and(|last| last.is_trained() && !last.is_blank()) {
             return Err(Reject::dropped("no_reply"));
+        }
+        if conversation.messages.last().is_some_and(Message::is_weighted) {
+            host.note(shapes::PARTLY_TRAINED_ANSWER);
         }
         conversation.train_from(conversation.messages.len() - 1);
         let chat = host.encode_chat(&conversation, false)?;

@@ -7,6 +7,7 @@ struct Exported(Sft);
 impl Processor for Exported {
     const NAME: &str = "exported_sft";
     const ABOUT: &str = Sft::ABOUT;
+    const TAKES: Shape = Sft::TAKES;
     type Options = Sft;
 
     fn new(options: Sft, vocabulary: &dyn Vocabulary) -> Result<Self, String> {
@@ -17,12 +18,14 @@ impl Processor for Exported {
         self.0.columns()
     }
 
-    fn fields(&self) -> Vec<String> {
-        self.0.fields()
-    }
-
-    fn process(&self, record: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
-        self.0.process(record, host, out)
+    fn process_example(
+        &self,
+        example: Example,
+        record: &Record,
+        host: &mut dyn Host,
+        out: &mut Rows,
+    ) -> Result<(), Reject> {
+        self.0.process_example(example, record, host, out)
     }
 }
 

@@ -23,7 +23,7 @@ impl Header {
 
 /// How a template lays out a reply, as learned from probes.
 #[derive(Debug, Default)]
-pub struct Anatomy {
+pub struct ReplyDelimiters {
     pub headers: Vec<Header>,
     /// The part of a header that every reply to a user has.
     pub role_header: String,
@@ -34,9 +34,25 @@ pub struct Anatomy {
     /// The recipe's `stop_token`, for replies that the template leaves open.
     pub appended_stop: Option<String>,
     pub prints_text_beside_calls: bool,
+    /// The markers around a tool's result, if it has some of its own.
+    pub result_wrapper: Option<Wrapper>,
 }
 
-impl Anatomy {
+#[derive(Debug)]
+pub struct Wrapper {
+    pub opens: String,
+    pub closes: String,
+}
+
+impl Wrapper {
+    /// The results in a text that spells the wrapper around each, as Hermes' sets do. None for any other text.
+    pub fn unwrap<'t>(&self, text: &'t str) -> Option<Vec<&'t str>> {
+        let wrapped = text.trim().strip_suffix(&self.closes)?.split(&self.closes);
+        wrapped.map(|result| Some(result.trim().strip_prefix(&self.opens)?.trim())).collect()
+    }
+}
+
+impl ReplyDelimiters {
     /// Cuts each stretch down to its trained span. `Err` holds the index of a trained reply that cannot be placed.
     pub fn trim(
         &self,
@@ -54,7 +70,8 @@ impl Anatomy {
             let is_first = previous.is_none_or(|previous| previous.message != message);
             let mut start = range.start.max(previous.map_or(0, |previous| previous.range.end)).min(range.end);
             if is_first {
-                let goes_on = message > 0 && matches!(messages[message - 1].role, Role::Assistant | Role::Tool);
+                let goes_on =
+                    message > 0 && matches!(messages[message - 1].role, Role::Assistant | Role::Tool | Role::Other);
                 // With no header to look for, an opening reply cannot be told from the template's own opening.
                 let answers = goes_on || (message > 0 && messages[message - 1].role == Role::User);
                 let can_tell = answers || by_tags || !self.role_header.is_empty();
@@ -89,7 +106,8 @@ impl Anatomy {
                 longer.push_str(&text[copied..range.end]);
                 let (start, added) = (longer.len() - range.len(), insertions.binary_search(&index).is_ok());
                 longer.push_str(if added { stop } else { "" });
-                copied = std::mem::replace(range, start..longer.len()).end;
+                copied = range.end;
+                *range = start..longer.len();
             }
             *text = longer + &text[copied..];
         }

@@ -14,7 +14,7 @@ use crate::tokenizer::{CHATML, Tokenizer, TokenizerFiles};
 pub const DEFAULT_DATE: &str = "2025-01-01";
 
 /// A model's tokenizer and chat templates.
-pub struct Model {
+pub struct ChatTokenizer {
     pub tokenizer: Tokenizer,
     pub templates: Templates,
     pub tokenizer_hash: String,
@@ -45,7 +45,7 @@ fn template_sources(
     Ok(BTreeMap::from([("default".into(), source)]))
 }
 
-impl Model {
+impl ChatTokenizer {
     /// An error comes with the key that it is about.
     pub fn load(
         keys: &TokenizerKeys,
