@@ -155,8 +155,13 @@ impl Guesser<'_> {
                 telling_error = telling_error.or(attempt.take_error(|record| record.reason != "missing_field"));
             }
         }
-        let attempt = self.attempt("ppo", &input, None)?;
+        let mut attempt = self.attempt("ppo", &input, None)?;
         if attempt.understands_most() {
+            // verl's files are made for a reward function, and repeat their source in `extra_info`.
+            if records.iter().all(|record| record.get("reward_model").is_some()) {
+                attempt.text = TextUse::default();
+                return self.accept("ppo", input, None, attempt);
+            }
             let Some(path) = unread_replies(&records, &attempt) else {
                 return self.accept("ppo", input, None, attempt);
             };

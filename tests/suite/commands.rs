@@ -81,49 +81,6 @@ fn training_honours_its_limits() {
 }
 
 #[test]
-fn new_writes_a_recipe_that_runs() {
-    let starter = Dir::new();
-    starter.call("new").ok();
-    assert_eq!(starter.call("run recipe.yaml --json").json()["rows"], 8);
-    let samples =
-        [("belle", "sft"), ("tools", "sft"), ("preferences", "dpo"), ("documents", "pt"), ("translations", "seq2seq")];
-    let mut files = samples
-        .map(|(name, processor)| (std::fs::read_to_string(sample(&format!("{name}.jsonl"))).unwrap(), processor))
-        .to_vec();
-    let odd = [
-        (json!({"prompt": "a"}), "ppo"),
-        (json!({"id": "x", "问题": "a", "回答": "b"}), "sft"),
-        (json!({"body": "a"}), "pt"),
-    ];
-    files.extend(odd.map(|(record, processor)| (jsonl([record]), processor)));
-    for (content, processor) in files {
-        let dir = Dir::new();
-        dir.write("#data.jsonl", &content);
-        dir.call("new #data.jsonl").ok();
-        let manifest = dir.call("run recipe.yaml --json").json();
-        assert_eq!(
-            (&manifest["recipe"]["processor"][processor], &manifest["records"]["kept"]),
-            (&json!({}), &json!(content.lines().count())),
-            "{content}"
-        );
-        dir.call("new").fails(2, &["recipe.yaml exists already"]);
-    }
-}
-
-#[test]
-fn new_neither_trains_on_bad_replies_nor_skips_what_a_template_lacks() {
-    let dir =
-        Dir::with([true, false].map(|label| json!({"prompt": "a", "completion": "b", "label": label, "hint": "c"})));
-    assert!(dir.call("new in.jsonl").ok().contains("does not read: hint, label"));
-    assert_eq!(dir.call("run recipe.yaml --json").json()["records"]["kept"], 1);
-
-    dir.write("tokenizer/chat_template.jinja", recipe_core::tokenizer::CHATML);
-    let written =
-        Done::of(dir.command("new --tokenizer tokenizer --output tools.yaml").arg(sample("tools.jsonl"))).ok();
-    assert!(written.contains("chat template cannot take") && !written.contains("on_error"), "{written}");
-}
-
-#[test]
 fn flags_take_paths_from_the_current_folder() {
     let dir = Dir::with([json!({"prompt": "a", "response": "b"})]);
     dir.write("more.csv", "prompt,response\nc,d\ne,f\n");

@@ -1,11 +1,17 @@
 //! Drives the real program, offline, with the bundled tokenizer. `tests/conformance` compares with other software.
 
+mod accounting;
 mod commands;
+mod conditions;
 mod encoding;
+mod files;
+mod guessing;
 mod hub;
+mod layouts;
 mod manual;
 mod masks;
 mod packing;
+mod planted;
 mod plugins;
 mod reading;
 mod released;
@@ -15,3 +21,4 @@ mod selecting;
 mod shapes;
 mod steps;
 mod support;
+mod weights;

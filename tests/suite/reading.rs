@@ -181,7 +181,7 @@ fn tables_as_people_save_them() {
     refused("a.csv", "My data,\nprompt,response\na,b\n", &["a.csv:1", "title"]);
     refused("a.csv", "prompt,response\n\"a\nb\",c\nd,e,f\n", &["a.csv:4", "3 cells"]);
     refused("a.csv", "prompt,response\na,\"open\nc,d\n", &["a.csv:2", "quote is not closed"]);
-    refused("a.tsv", "prompt\tresponse\n\"Hi\" she said\tb\n", &["a.tsv:2", "follows a closing quote"]);
+    refused("a.csv", "prompt,response\n\"Hi\" she said,b\n", &["a.csv:2", "follows a closing quote"]);
     assert_eq!(read("a.csv", "x, y\na, b\n", "").unwrap(), [json!({"x": "a", "y": "b"})]);
     refused("a.csv", "x, y\na, \"b\"\n", &["a.csv:2", "space stands before"]);
     refused("a.csv", "text,Text\na,b\n", &["twice"]);

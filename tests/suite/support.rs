@@ -150,6 +150,12 @@ impl Dir {
         list(&tried).iter().flat_map(record).collect()
     }
 
+    /// [`Dir::marked`], with each chat in short.
+    #[track_caller]
+    pub fn turns(&self, keys: &str) -> Vec<String> {
+        self.marked(keys).iter().map(|marked| turns(marked)).collect()
+    }
+
     /// Every file under a folder.
     pub fn files(&self, folder: &str) -> BTreeMap<String, Vec<u8>> {
         let inside = |entry: std::io::Result<fs::DirEntry>| {
@@ -174,6 +180,14 @@ pub fn marked_row(row: &Value) -> String {
         marked += &if piece["trained"] == true { format!("⟦{shown}⟧") } else { shown.to_owned() };
     }
     marked.replace("⟧⟦", "")
+}
+
+/// A marked ChatML text in short: `user: Hi | assistant: ⟦Hello⟧`. A stop token that is trained by itself shows as `⟦⟧`.
+pub fn turns(marked: &str) -> String {
+    let turns = marked.split("<|im_start|>").filter(|turn| !turn.is_empty());
+    let turns: Vec<String> =
+        turns.map(|turn| turn.replacen('\n', ": ", 1).replace("<|im_end|>", "").trim_end().into()).collect();
+    turns.join(" | ")
 }
 
 pub fn text(value: &Value) -> &str {

@@ -98,7 +98,7 @@ fn add_up_receipts(run: &Run, manifest: &mut Manifest, rejects: &mut File) -> Re
 /// Every record and token that went in must have come out somewhere.
 fn check_books(manifest: &Manifest, written: &[(PathBuf, Written)]) -> Result<()> {
     let Records { read, kept, dropped, rejected, .. } = manifest.records;
-    let help = "its work files were damaged, or this is a bug; they are cleared, so run it again";
+    let help = "its work files may have been damaged; they are cleared, so run it again";
     if read != kept + dropped + rejected {
         bail!(
             "the books do not balance: {read} records were read, but {kept} written, {dropped} dropped and {rejected} rejected\n  help: {help}"

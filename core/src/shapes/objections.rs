@@ -25,7 +25,11 @@ pub fn null_line(path: &str) -> String {
 
 /// The line that gives the key at `path` the name `name`.
 fn rename_line(unread: &Unread, name: &str) -> String {
-    let parent = if unread.path.contains('*') { &unread.path[..unread.path.len() - unread.key().len()] } else { "" };
+    if !unread.path.contains('*') {
+        // Other records may lack it.
+        return format!("`fields: {{{name}: {}}}`", yaml(&format!("{}?", unread.path)));
+    }
+    let parent = &unread.path[..unread.path.len() - unread.key().len()];
     format!("`fields: {{{}: {}}}`", yaml(&format!("{parent}{name}")), yaml(&unread.path))
 }
 
@@ -68,7 +72,7 @@ pub fn objection(unread: &Unread, example: &Example) -> Option<Reject> {
             let lacks_reply = !conversation.messages.last().is_some_and(Message::is_reply);
             let is_reply = among(REPLIES, key) || among(&["reply", "refusal", "chosen"], key);
             let counts = is_on_reply || is_beside_conversation && (lacks_reply || is_reply);
-            (counts && says_more(false)).then_some(("a reply", None))?
+            (counts && says_more(false)).then_some(("a reply", (is_on_record && lacks_reply).then_some("response")))?
         } else {
             return None;
         };

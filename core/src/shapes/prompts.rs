@@ -62,7 +62,7 @@ pub fn conversation<'a>(fields: &Fields<'a, '_>, ledger: &mut Ledger) -> Result<
             {
                 ContentReader::new(last, ledger).reasoning(reasoning)?;
             }
-            if opening.origin == Origin::Prompt {
+            if opening.origin == Origin::Prompt && !is_responses_output(answer) {
                 opening.conversation.train_from(opening.conversation.messages.len());
             }
             opening.conversation.messages.extend(reply);
@@ -75,6 +75,11 @@ pub fn conversation<'a>(fields: &Fields<'a, '_>, ledger: &mut Ledger) -> Result<
     }
     switches::apply_to_replies(fields, &mut opening.conversation.messages, ledger);
     Ok(opening.conversation)
+}
+
+/// In OpenAI's Responses, `input` and `output` are one conversation, and the calls in `input` are the model's too.
+fn is_responses_output(answer: &Value) -> bool {
+    matches!(answer, Value::Array(items) if items.iter().all(|item| field(item, "type").is_some()))
 }
 
 /// Beside a finished conversation, `answer` and `solution` are references. A `response` is a reply, and must be one of its own.

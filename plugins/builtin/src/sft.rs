@@ -1,4 +1,5 @@
 use recipe_core::prelude::*;
+use recipe_core::processor::{THINK_CLOSES, THINK_OPENS};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -137,6 +138,9 @@ impl Sft {
         if chat.lost_reasoning {
             host.note("earlier_reasoning_lost");
         }
+        if conversation.messages.iter().any(|message| is_split_at_stray_tag(message, &chat.text)) {
+            host.note("reply_split_at_think_tag");
+        }
         if self.train_on == Some(TrainOn::All) {
             for token in &mut chat.tokens {
                 *token |= TRAINED;
@@ -145,6 +149,13 @@ impl Sft {
         out.push(&[Cell::Tokens(&chat.tokens), Cell::Weights(&chat.weights)]);
         Ok(())
     }
+}
+
+/// Some templates take all before a `</think>` for reasoning, also where a sentence only mentions the tag.
+fn is_split_at_stray_tag(message: &Message, rendered: &str) -> bool {
+    let Some((before, after)) = message.content.split_once(THINK_CLOSES) else { return false };
+    let is_stray = before.ends_with(' ') && !before.contains(THINK_OPENS) && !after.starts_with('\n');
+    is_stray && message.is_trained() && !rendered.contains(message.content.trim())
 }
 
 fn has_something_to_train(messages: &[Message]) -> bool {
