@@ -101,25 +101,27 @@ pub fn overruled(given: &[&str]) -> Vec<&'static str> {
 pub struct Fields<'a, 'k> {
     pub record: &'a Record<'a>,
     request: Option<&'a Value<'a>>,
-    /// A bit for the length of each name. Most of the names that are asked for are absent, and this tells so at once.
-    lengths: u64,
+    /// A bit for each name. Most of the names that are asked for are absent, and this tells so at once.
+    name_bits: u128,
     /// If there are any, the others count as absent.
     visible: &'k [String],
 }
 
-fn length_bit(name: &str) -> u64 {
-    1 << name.len().min(63)
+/// A bit that follows from a name's length and first letter, and is the same for all its spellings.
+fn name_bit(name: &str) -> u128 {
+    let initial = name.bytes().next().filter(u8::is_ascii_alphabetic).map_or(0, |letter| letter.to_ascii_lowercase());
+    1 << ((name.len() * 27 + usize::from(initial)) % 128)
 }
 
 impl<'a, 'k> Fields<'a, 'k> {
     pub fn of(record: &'a Record<'a>, ledger: &mut Ledger) -> Self {
         let request = record.get("input").filter(|input| field(input, "messages").is_some());
-        let mut lengths = record.entries().iter().fold(0, |lengths, (name, _)| lengths | length_bit(name));
+        let mut name_bits = record.entries().iter().fold(0, |name_bits, (name, _)| name_bits | name_bit(name));
         if let Some(request) = request {
             ledger.enter(request, Place::Record);
-            lengths = u64::MAX;
+            name_bits = u128::MAX;
         }
-        Self { record, request, lengths, visible: &[] }
+        Self { record, request, name_bits, visible: &[] }
     }
 
     pub fn only(self, visible: &'k [String]) -> Self {
@@ -127,7 +129,7 @@ impl<'a, 'k> Fields<'a, 'k> {
     }
 
     pub fn get(&self, name: &str) -> Option<&'a Value<'a>> {
-        if self.lengths & length_bit(name) == 0 {
+        if self.name_bits & name_bit(name) == 0 {
             return None;
         }
         let is_visible = |name| self.visible.is_empty() || among(self.visible, name);

@@ -153,9 +153,13 @@ impl Sft {
 
 /// Some templates take all before a `</think>` for reasoning, also where a sentence only mentions the tag.
 fn is_split_at_stray_tag(message: &Message, rendered: &str) -> bool {
-    let Some((before, after)) = message.content.split_once(THINK_CLOSES) else { return false };
+    // `contains` is many times as fast as `split_once`, and most replies have no tag.
+    if !message.is_trained() || !message.content.contains(THINK_CLOSES) {
+        return false;
+    }
+    let (before, after) = message.content.split_once(THINK_CLOSES).unwrap_or_default();
     let is_stray = before.ends_with(' ') && !before.contains(THINK_OPENS) && !after.starts_with('\n');
-    is_stray && message.is_trained() && !rendered.contains(message.content.trim())
+    is_stray && !rendered.contains(message.content.trim())
 }
 
 fn has_something_to_train(messages: &[Message]) -> bool {
