@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Error, Result, anyhow};
 use recipe_core::Recipe;
 use recipe_core::pipeline::{Job, TextUse, TriedRecord, on_threads};
-use recipe_core::processor::names::{Topic, Topics, among};
+use recipe_core::processor::names::{Topics, among};
 use recipe_core::processor::{Record, Value, as_text, field, parse_json};
 use recipe_core::shapes::{self, Scalar};
 use serde_json::json;
@@ -162,7 +162,7 @@ impl Guesser<'_> {
                 attempt.text = TextUse::default();
                 return self.accept("ppo", input, None, attempt);
             }
-            let Some(path) = unread_replies(&records, &attempt) else {
+            let Some(path) = possible_replies(&records) else {
                 return self.accept("ppo", input, None, attempt);
             };
             return Err(self.cannot_tell(
@@ -246,6 +246,9 @@ fn likely_mappings(record: &Record) -> Vec<Vec<(&'static str, String)>> {
         .get("answers")
         .is_some_and(|answers| field(answers, "text").is_some() && field(answers, "answer_start").is_some());
     let reply = named("response").or(has_answers.then(|| ("response", "answers.text.0".into())));
+    // Distilled sets keep the two parts of a model's message under its own names.
+    let is_distilled = has_question && record.get("reasoning_content").is_some() && record.get("content").is_some();
+    let reply = reply.or(is_distilled.then(|| ("response", "content".into())));
     mappings.push([question, Vec::from_iter(reply)].concat());
     if !has_question {
         mappings.push(Vec::from_iter(named("text")));
@@ -272,23 +275,27 @@ fn bad_reply_label(records: &[Record]) -> Option<&'static str> {
     })
 }
 
-/// An unread field that, by its name or those of its members, may hold replies.
-fn unread_replies<'a>(records: &[Record], attempt: &'a Attempt) -> Option<&'a str> {
-    fn names_reply(name: &str, value: &Value) -> bool {
-        let topics = Topics::of(name);
+/// A field that may hold replies: one with text and no known meaning, or a second question, as an SQL `query` is.
+fn possible_replies<'a>(records: &'a [Record]) -> Option<&'a str> {
+    fn has_text(value: &Value) -> bool {
         match value {
-            _ if topics.is_metadata() => false,
-            Value::Array(items) => items.iter().any(|item| names_reply(name, item)),
+            Value::Array(items) => items.iter().any(has_text),
             Value::Object(entries) => {
-                topics.has(Topic::Reply) || entries.iter().any(|(key, item)| names_reply(key, item))
+                entries.iter().any(|(key, item)| !Topics::of(key).is_metadata() && has_text(item))
             }
-            Value::Str(_) => topics.has(Topic::Reply),
+            Value::Str(text) => !text.is_empty() && shapes::spelled_scalar(text).is_none(),
             _ => false,
         }
     }
-    let unread = attempt.tried.iter().flat_map(|record| &record.unread).filter(|path| !path.contains('.'));
-    let holds_reply = |path: &&String| {
-        records.iter().filter_map(|record| record.get(path)).any(|value| is_chat(value) || names_reply(path, value))
-    };
-    unread.into_iter().find(holds_reply).map(String::as_str)
+    let known = shapes::fields();
+    for record in records {
+        if record.get("question").is_some() && record.get("query").is_some() {
+            return Some("query");
+        }
+        let is_unknown = |name: &str| !among(&known, name) && !Topics::of(name).is_metadata() && name != "ground_truth";
+        if let Some((name, _)) = record.entries().iter().find(|(name, value)| is_unknown(name) && has_text(value)) {
+            return Some(name);
+        }
+    }
+    None
 }

@@ -34,17 +34,12 @@ fn slurm_script(job: &SubmitArgs, extra: &[String]) -> Result<String> {
     let task = shlex::try_join(command(job)?.iter().map(String::as_str))?;
     let folder = format!("--chdir={}", std::env::current_dir()?.display());
     let shared = shlex::try_join([&folder].into_iter().chain(extra).map(String::as_str))?;
-    let (mut script, mut after) = ("#!/bin/sh\nset -e\n".to_owned(), "");
+    let mut script = include_str!("../templates/slurm.sh.in")
+        .replace("@THREADS@", &job.threads.to_string())
+        .replace("@SHARED@", &shared);
     for (stage, workers) in stages(job) {
-        let wrapped = format!("exec {task} --stage {stage} --worker \"$SLURM_ARRAY_TASK_ID/{workers}\"");
-        script += &format!(
-            "job=$(sbatch --parsable --job-name=recipe-{stage} --array=0-{} --cpus-per-task={} --requeue{after} {shared} --wrap={})\n\
-             job=${{job%%;*}}\necho \"{stage}: job $job\"\n",
-            workers - 1,
-            job.threads,
-            shlex::try_quote(&wrapped)?,
-        );
-        after = " --dependency=\"afterok:$job\" --kill-on-invalid-dep=yes";
+        let wrapped = format!("exec {task} --stage {stage} --worker \"$((first + SLURM_ARRAY_TASK_ID))/{workers}\"");
+        script += &format!("submit {stage} {workers} {}\n", shlex::try_quote(&wrapped)?);
     }
     Ok(script)
 }

@@ -15,6 +15,8 @@ use crate::config::{OutputFormat, Target};
 use crate::processor::{Reject, Verdict};
 
 pub const FORMAT_VERSION: u32 = 1;
+/// Goes up whenever some recipe gives other bytes than before. `tests/released/results.txt` holds it to that.
+pub const RESULTS_VERSION: u32 = 2;
 pub const MANIFEST: &str = "manifest.json";
 pub const REJECTS: &str = "rejects.jsonl";
 pub const REPORT: &str = "report.html";
@@ -100,9 +102,15 @@ pub struct Fingerprints {
 pub struct Identity {
     /// Of the program.
     pub version: String,
+    #[serde(default = "first_results")]
+    pub results_version: u32,
     /// With every default filled in, and without the output's path.
     pub recipe: Value,
     pub fingerprints: Fingerprints,
+}
+
+fn first_results() -> u32 {
+    1
 }
 
 fn differences(path: &str, old: &Value, new: &Value, found: &mut Vec<String>) {
@@ -122,8 +130,13 @@ fn differences(path: &str, old: &Value, new: &Value, found: &mut Vec<String>) {
 impl Identity {
     /// What differs from `old`, in words.
     pub fn changes_since(&self, old: &Self) -> Vec<String> {
-        let mut changes =
-            Vec::from_iter((self.version != old.version).then(|| format!("it was made by version {}", old.version)));
+        if (&self.version, self.results_version) != (&old.version, old.results_version) {
+            return vec![format!(
+                "it was made by version {} with results version {}, and this one may give other rows",
+                old.version, old.results_version
+            )];
+        }
+        let mut changes = Vec::new();
         differences("", &old.recipe, &self.recipe, &mut changes);
         let (now, before) = (&self.fingerprints, &old.fingerprints);
         let files = |of: &Fingerprints| -> BTreeMap<String, String> {
@@ -269,7 +282,7 @@ impl Manifest {
             .with_context(|| format!("{} is no finished output: cannot read its {MANIFEST}", folder.display()))?;
         let not_ours = || format!("{} is not a manifest of ours", path.display());
         let json: Value = serde_json::from_slice(&text).with_context(not_ours)?;
-        if json["format_version"].as_u64().is_some_and(|version| version > FORMAT_VERSION.into()) {
+        if Self::is_of_later_format(&json) {
             bail!("{} has format version {}\n  help: upgrade recipe", path.display(), json["format_version"]);
         }
         let manifest: Self = serde_json::from_slice(&text).with_context(not_ours)?;
@@ -281,6 +294,10 @@ impl Manifest {
             .chain(manifest.splits.values().flat_map(|split| &split.shards));
         ensure!(paths.all(is_inside), "{} names a file outside its folder", path.display());
         Ok(manifest)
+    }
+
+    pub(crate) fn is_of_later_format(json: &Value) -> bool {
+        json["format_version"].as_u64().is_some_and(|version| version > FORMAT_VERSION.into())
     }
 
     /// Whether a folder is an output of ours, of any version.

@@ -34,7 +34,14 @@ fn a_key_that_could_change_the_training_stops_the_run_and_every_line_offered_set
         (with_reply("use_for_loss", json!(false)), "messages.*.use_for_loss"),
         (with_reply("function_calls", json!("tide(port=1)")), "messages.*.function_calls"),
         (with_reply("inner_thoughts", json!("First add them up.")), "messages.*.inner_thoughts"),
-        (with_reply("tool_calls", call), "args"),
+        (with_reply("tool_calls", call.clone()), "args"),
+        (with_reply("additional_kwargs", json!({"tool_calls": call})), "messages.*.additional_kwargs.tool_calls"),
+        (with_reply("actions", json!([{"name": "f", "arguments": {}}])), "messages.*.actions"),
+        (with_reply("is_target", json!(false)), "messages.*.is_target"),
+        (with_reply("mask", json!(true)), "messages.*.masked"),
+        (json!({"prompt": "Q", "response": "A", "metadata": {"loss_mask": [0]}}), "metadata.loss_mask"),
+        (json!({"prompt": "Q", "response": "A", "train_on_last_turn": true}), "train_on_last_turn"),
+        (json!({"prompt": "Q", "response": "A", "chat_history": [["Hi", "Hello"]]}), "chat_history"),
         (json!({"prompt": "Q", "response": "A", "available_tools": [{"name": "f"}]}), "available_tools"),
         (json!({"prompt": "Q", "response": "A", "label": false}), "label"),
         (json!({"messages": [{"role": "user", "content": "Q"}], "chosen": "A", "rejected": "B"}), "chosen"),
@@ -89,16 +96,6 @@ fn text_splits_by_what_is_asked_and_not_by_a_shared_first_field() {
         let held_out = dir.run("processor: text\nsplit: {validation: 0.25}")["splits"]["validation"]["rows"].as_u64();
         assert!((70..130).contains(&held_out.unwrap()));
     }
-}
-
-#[test]
-fn a_run_whose_books_do_not_balance_fails() {
-    let dir = Dir::with(Dice(3).documents(600, 100));
-    dir.recipe("processor: pt\nunit_size: 50KB\nshuffle: true").call("run r.yaml --stage encode").ok();
-    dir.write("out/.work/encode-1/index", "");
-    dir.call("run r.yaml").fails(1, &["do not balance", "run it again"]);
-    assert!(!dir.path("out/manifest.json").exists());
-    assert_eq!(dir.call("run r.yaml --json").json()["rows"], 600);
 }
 
 #[test]

@@ -24,6 +24,9 @@ fn a_python_list_in_a_cell_is_read_or_refused_and_never_trained_as_text() {
     dir.write("a.csv", format!("prompt\n\"{whole}\"\n\"[{{'role': 'user', 'content': 'cut short\"\n"));
     let turns = dir.turns("input: a.csv\nprocessor: sft");
     assert!(turns[0] == "user: It's? | assistant: ⟦A\nB⟧" && turns[1].starts_with("rejected"), "{turns:?}");
+    dir.write("a.csv", "context,question,answer\n\"['p', 'q']\",Why?,So.\np,Why?,\"['a', 'b']\"\n");
+    let turns = dir.turns("input: a.csv\nprocessor: sft");
+    assert!(turns[0] == "user: p\nq\nWhy? | assistant: ⟦So.⟧" && turns[1].starts_with("rejected"), "{turns:?}");
 }
 
 #[test]
@@ -75,5 +78,20 @@ fn file_names_need_not_be_utf8() {
     }
     for input in ["d", "d/*.jsonl"] {
         assert_eq!(dir.run(&format!("input: {input}\nprocessor: pt"))["rows"], 3);
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn no_file_is_read_twice_and_no_output_unless_it_is_named() {
+    let dir = Dir::new();
+    dir.write("d/v1/a.jsonl", "{\"text\": \"a\"}");
+    std::os::unix::fs::symlink("v1", dir.path("d/latest")).unwrap();
+    for (input, output) in [("d", "d/clean"), ("d", "d/again"), ("d/**/*.jsonl", "out"), ("d/clean", "out")] {
+        assert_eq!(
+            dir.run(&format!("input: {input}\nprocessor: text\noutput: {output}"))["records"]["read"],
+            1,
+            "{input}"
+        );
     }
 }

@@ -86,6 +86,9 @@ fn bad_replies_are_left_out_however_the_label_is_spelled() {
 fn where_it_cannot_tell_it_writes_no_recipe() {
     let long = "The ferry leaves the harbour at six, and is back by noon.";
     let cases = [
+        (json!({"question": "How many?", "sql": "SELECT 1", "db_id": "a"}), "`sql`"),
+        (json!({"question": "How many?", "query": "SELECT 1"}), "`query`"),
+        (json!({"article": long, "highlights": "Six."}), "`highlights`"),
         (json!({"left": "A tree?", "right": "Elm."}), "left, right"),
         (json!({"type": "user", "timestamp": "2026-03-01", "cwd": "/app"}), "known meaning"),
         (json!({"meta_instruction": long, "chat": {"turn_1": {"Human": "A tree?", "Bot": "Elm."}}}), "chat"),

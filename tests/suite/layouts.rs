@@ -69,6 +69,9 @@ fn a_pair_is_the_same_in_every_layout() {
         assert_eq!(row["prompt"], prompt);
         assert!(text(&row["chosen"]).starts_with("23") && text(&row["rejected"]).starts_with("21"), "{row}");
     }
+    Dir::with([json!({"prompt": "A prime?", "output": ["21", "23"], "helpfulness": [1, 9]})])
+        .attempt("processor: dpo")
+        .fails(1, &["helpfulness"]);
     let ranked = Dir::with([json!({"instruction": "A prime?", "output": ["23", "21", "20"]})]);
     ranked.attempt("processor: dpo").fails(1, &["fields: {chosen: output.0, rejected: output.1}"]);
     assert_eq!(
@@ -85,6 +88,9 @@ fn passages_thoughts_options_and_dicts_of_lists_are_read() {
         json!({"story": "Ice floats.", "question": "Why?", "answer": "So."}),
         json!({"question": "A metal?", "options": ["A) Oak", "B) Tin"], "answer": "B"}),
         json!({"conversations": {"from": ["human", "gpt"], "value": ["Why?", "So."]}}),
+        json!({"messages": [{"role": "user", "content": "Why?"}, {"role": "assistant", "channel": "analysis", "content": "Hm."}, {"role": "assistant", "channel": "final", "content": "So."}]}),
+        json!({"question": "A metal?", "opa": "Oak", "opb": null, "opc": "Tin", "answer": "C"}),
+        json!({"prompt": "Why?", "response": "So.", "options": {"temperature": 0.1}}),
         json!({"question": "1 + 0?", "options": [1, 3], "answer": 1}),
     ]);
     assert_eq!(
@@ -94,6 +100,9 @@ fn passages_thoughts_options_and_dicts_of_lists_are_read() {
             "user: Why? | assistant: ⟦<think>\nIce is light.\n</think>\n\nSo.⟧",
             "user: Ice floats.\nWhy? | assistant: ⟦So.⟧",
             "user: A metal?\nA) Oak\nB) Tin | assistant: ⟦B⟧",
+            "user: Why? | assistant: ⟦So.⟧",
+            "user: Why? | assistant: ⟦<think>\nHm.\n</think>\n\nSo.⟧",
+            "user: A metal?\nA. Oak\nC. Tin | assistant: ⟦C⟧",
             "user: Why? | assistant: ⟦So.⟧",
             "rejected: ambiguous_answer",
         ]

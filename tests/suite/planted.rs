@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 use crate::support::*;
 
 /// Records with the processor that takes them. Each text that could be trained is a word that starts with `said`.
-fn shapes() -> Vec<(&'static str, Value)> {
+pub fn shapes() -> Vec<(&'static str, Value)> {
     let question = json!({"role": "user", "content": "Q"});
     let reply = |text: &str| json!({"role": "assistant", "content": text});
     let call = json!({"id": "c", "type": "function", "function": {"name": "saidname", "arguments": {"a": 1}}});

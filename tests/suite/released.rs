@@ -49,3 +49,34 @@ fn a_plugin_built_against_the_released_header_loads() {
     expected[..separator].reverse();
     assert_eq!(numbers(&dir.rows("plugins: [reverse]\nprocessor: reverse")[0]["input_ids"]), expected);
 }
+
+#[test]
+fn the_results_version_goes_up_whenever_a_pinned_output_changes() {
+    let dir = checkout();
+    let mut results = dir.call("run recipes --json").ok();
+    dir.write(
+        "copies.jsonl",
+        jsonl(crate::copies::drifting(&mut Dice(1), false).iter().map(|words| json!({"text": words.concat()}))),
+    );
+    dir.write("in.jsonl", jsonl(crate::planted::shapes().into_iter().map(|(_, record)| record)));
+    for keys in [
+        "processor: sft",
+        "processor: dpo",
+        "processor: ppo",
+        "input: copies.jsonl\nprocessor: mlm\ndedup: near\nshuffle: true\nsplit: 0.2",
+    ] {
+        results += &dir.attempt(&format!("on_error: skip\n{keys}")).ok();
+    }
+    let (mut digest, mut version) = (0, Value::Null);
+    for manifest in results.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
+        for file in list(&manifest["files"]).iter().filter(|file| text(&file["path"]).contains("-of-")) {
+            digest =
+                recipe_core::processor::random(digest, u64::from_str_radix(&text(&file["hash"])[..16], 16).unwrap());
+        }
+        version = manifest["results_version"].clone();
+    }
+    let history = fs::read_to_string(released("results.txt")).unwrap();
+    let help = "add a line to tests/released/results.txt, and raise RESULTS_VERSION to its number";
+    assert_eq!(history.lines().last(), Some(&*format!("{} {digest:016x}", history.lines().count())), "{help}");
+    assert_eq!(version, history.lines().count(), "{help}");
+}

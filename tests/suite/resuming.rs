@@ -85,18 +85,90 @@ fn a_kill_at_any_moment_loses_nothing() {
 fn the_slurm_script_runs_every_stage_in_order_whatever_the_paths() {
     let dir = corpus(STAGED);
     // Stands in for sbatch: notes its arguments, then runs the array's tasks one by one.
-    let sbatch = "sbatch() { echo \"$*\" >> submitted; for a; do case $a in --array=0-*) n=${a#*0-};; --wrap=*) w=${a#*=};; esac; done\n\
+    let sbatch = "scontrol() { echo 'MaxArraySize   = 2'; }\nsbatch() { echo \"$*\" >> submitted; for a; do case $a in --array=0-*) n=${a#*0-};; --wrap=*) w=${a#*=};; esac; done\n\
         for i in $(seq 0 $n); do SLURM_ARRAY_TASK_ID=$i sh -c \"$w\" >&2 || exit 1; done; echo \"$(wc -l < submitted | tr -d ' ');cluster\"; }\n";
     let odd = "it's $(touch oops) \"out\"";
-    let script =
-        Done::of(dir.command("submit slurm r.yaml --workers 3 --dry-run --output").args([odd, "--", "--time=5"])).ok();
+    let script = Done::of(dir.command("submit slurm r.yaml --workers 3 --dry-run --output").args([
+        odd,
+        "--",
+        "--time=5",
+        "--dependency=afterok:77",
+    ]))
+    .ok();
     Done::of(std::process::Command::new("sh").args(["-c", &format!("{sbatch}{script}")]).current_dir(dir.path("")))
         .ok();
     assert!(dir.files(odd) == dir.files("expected") && !dir.path("oops").exists());
     let submitted = std::fs::read_to_string(dir.path("submitted")).unwrap();
-    let last = submitted.lines().nth(3).unwrap();
-    assert!(
-        ["--array=0-2", "--dependency=afterok:3 ", "--time=5", "--stage write"].iter().all(|part| last.contains(part)),
-        "{last}"
-    );
+    let option = |line: &str, name: &str| {
+        line.split(' ').filter_map(|word| word.strip_prefix(name)).next_back().unwrap().to_owned()
+    };
+    let jobs: Vec<String> = submitted
+        .lines()
+        .map(|line| format!("{} {}", option(line, "--array="), option(line, "--dependency=afterok:")))
+        .collect();
+    assert_eq!(jobs, ["0-0 77", "0-1 1", "0-0 1", "0-0 2:3", "0-1 4", "0-0 4"]);
+    assert!(submitted.lines().all(|line| line.contains("--time=5")));
+}
+
+#[test]
+fn damaged_work_is_done_again_and_sound_work_is_not() {
+    for (keys, files) in
+        [(DIRECT, &["0.parquet", "receipt.json", "seal.json"][..]), (STAGED, &["index", "rows", "wordings"])]
+    {
+        let dir = corpus(keys);
+        for file in files.iter().map(|file| format!("encode-1/{file}")).chain(["claim.json".into()]) {
+            let tasks = dir.call("run r.yaml --stage encode --overwrite --json").json()["tasks"].as_u64().unwrap();
+            let path = format!("out/.work/{file}");
+            let mut bytes = std::fs::read(dir.path(&path)).unwrap();
+            let middle = bytes.len() / 2;
+            if file.ends_with("json") {
+                bytes.truncate(middle)
+            } else {
+                bytes[middle] ^= 1
+            }
+            dir.write(&path, bytes);
+            let skipped = dir.call("run r.yaml --json").json()["tasks_skipped"].clone();
+            assert_eq!(skipped, if file == "claim.json" { tasks } else { tasks - 1 }, "{file}");
+            assert!(dir.files("out") == dir.files("expected"), "{file}");
+            std::fs::remove_dir_all(dir.path("out")).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_spool_that_is_damaged_between_two_stages_is_never_published() {
+    let dir = corpus(STAGED);
+    for stage in ["encode", "select"] {
+        dir.call(&format!("run r.yaml --stage {stage}")).ok();
+    }
+    let mut rows = std::fs::read(dir.path("out/.work/encode-0/rows")).unwrap();
+    rows[8] ^= 1;
+    dir.write("out/.work/encode-0/rows", rows);
+    dir.call("run r.yaml --stage write").fails(1, &["`encode` was damaged"]);
+    dir.call("run r.yaml").ok();
+    assert!(dir.files("out") == dir.files("expected"));
+}
+
+#[test]
+fn after_a_late_bad_line_skipping_resumes() {
+    let dir = corpus(DIRECT);
+    dir.write("in.jsonl", std::fs::read_to_string(dir.path("in.jsonl")).unwrap() + "{bad\n");
+    dir.call("run r.yaml").fails(1, &["in.jsonl:1601", "on_error: skip"]);
+    assert!(dir.call("run r.yaml --set on_error=skip --json").json()["tasks_skipped"].as_u64().unwrap() > 0);
+    dir.call("run r.yaml --set on_error=skip --output fresh").ok();
+    assert!(dir.files("out") == dir.files("fresh"));
+}
+
+#[test]
+fn a_plan_is_checked_against_the_folder_as_it_is_now() {
+    let dir = Dir::new();
+    dir.write("d/1.jsonl", jsonl(Dice(1).documents(5, 9)));
+    dir.recipe("input: d\nprocessor: pt").call("run r.yaml --stage plan").ok();
+    dir.write("d/2.jsonl", jsonl(Dice(2).documents(7, 9)));
+    dir.call("run r.yaml --stage encode").ok();
+    assert_eq!(dir.call("run r.yaml --stage write --json").json()["records"]["read"], 12);
+    // As `submit --overwrite` runs them, with a worker that comes late.
+    let statuses = ["plan", "encode", "write", "write"]
+        .map(|stage| dir.call(&format!("run r.yaml --stage {stage} --overwrite --json")).json()["status"].clone());
+    assert_eq!(statuses, ["partial", "partial", "written", "up_to_date"]);
 }

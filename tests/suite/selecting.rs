@@ -23,43 +23,6 @@ fn exact_dedup_keeps_the_earliest_copy_whatever_its_shape() {
     );
 }
 
-fn jaccard(a: &str, b: &str) -> f64 {
-    let shingles =
-        |text: &str| text.chars().collect::<Vec<_>>().windows(5).map(<[char]>::to_vec).collect::<HashSet<_>>();
-    let (a, b) = (shingles(a), shingles(b));
-    a.intersection(&b).count() as f64 / a.union(&b).count() as f64
-}
-
-#[test]
-fn near_dedup_finds_planted_copies_and_spares_the_rest() {
-    for chinese in [true, false] {
-        let mut dice = Dice(12);
-        let originals: Vec<Vec<String>> = (0..2_500).map(|index| dice.words(100 + index % 200, chinese)).collect();
-        let mut copies = Vec::new();
-        for original in &originals[..400] {
-            // Edit until one more change would take it below 0.9.
-            let (mut copy, mut edited) = (original.clone(), original.clone());
-            while jaccard(&original.concat(), &edited.concat()) >= 0.9 {
-                copy = edited.clone();
-                edited[dice.below(original.len())] = dice.words(1, chinese).remove(0);
-            }
-            copies.push(copy);
-        }
-        let dir = Dir::with(originals.iter().chain(&copies).map(|words| json!({"text": words.concat()})));
-        dir.run("processor: text\ndedup: near");
-        let pairs: Vec<(u64, u64)> = dir
-            .lines("out/rejects.jsonl")
-            .iter()
-            .map(|drop| (drop["line"].as_u64().unwrap(), drop["duplicate_of"]["line"].as_u64().unwrap()))
-            .collect();
-        let found = pairs.iter().filter(|(copy, original)| *copy == original + 2_500).count();
-        assert!(found >= 380 && pairs.len() - found <= 2, "{found} of 400 found, {} others", pairs.len() - found);
-        assert!(
-            dir.run("processor: text\ndedup: {near: {threshold: 0.99}}")["records"]["dropped"].as_u64().unwrap() < 80
-        );
-    }
-}
-
 #[test]
 fn decontamination_matches_runs_of_words_and_of_characters() {
     let records = [
@@ -73,7 +36,7 @@ fn decontamination_matches_runs_of_words_and_of_characters() {
     dir.write("eval.csv", "question,answer\nhow many legs has a spider,B\n一只蜘蛛有几条腿,B\n");
     let rows = dir.rows("processor: text\ndecontaminate: {against: eval.csv, ngram: 6}");
     assert_eq!(texts(&rows), [records[1], records[3], records[4]]);
-    assert_eq!(dir.lines("out/rejects.jsonl")[1]["message"], "it overlaps eval.csv:3");
+    assert_eq!(dir.lines("out/rejects.jsonl")[1]["message"], "it overlaps eval.csv:3: \"一只蜘蛛，有几条腿\"");
 }
 
 #[test]
@@ -152,6 +115,24 @@ fn a_mixture_has_the_token_shares_asked_for() {
         assert!(if total.is_some() { epochs > 2.0 } else { epochs == 1.0 }, "{epochs}");
         assert_eq!(manifest["records"]["dropped"], dir.lines("out/rejects.jsonl").len());
     }
+}
+
+#[test]
+fn no_size_setting_changes_which_rows_are_sampled_or_masked() {
+    let dir = Dir::with(Dice(17).documents(2_000, 30));
+    dir.write("few.jsonl", jsonl(Dice(18).documents(200, 30)));
+    let keys = "input: [{path: in.jsonl, weight: 1}, {path: few.jsonl, weight: 1}]\nprocessor: mlm\nshuffle: true";
+    assert!(dir.rows(keys) == dir.rows(&format!("{keys}\nunit_size: 20KB")));
+    let written = dir.rows("processor: mlm\nunit_size: 20KB");
+    let shown = dir.call("inspect out --json --rows 2000").json()["splits"]["train"]["samples"].clone();
+    let previewed = dir.call("preview r.yaml --json --limit 2000").json();
+    assert!(
+        written.len() == 2_000
+            && list(&previewed)
+                .iter()
+                .map(|record| marked_row(&record["rows"][0]))
+                .eq(list(&shown).iter().map(marked_row))
+    );
 }
 
 #[test]

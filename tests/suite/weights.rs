@@ -132,3 +132,14 @@ fn an_empty_reply_among_good_ones_is_not_trained() {
     let dir = Dir::with([chat(&["user: Q", "assistant: ", "user: Well?", "assistant: A"])]);
     assert_eq!(dir.turns("processor: sft"), ["user: Q | assistant: | user: Well? | assistant: ⟦A⟧"]);
 }
+
+#[test]
+fn processors_without_masks_drop_what_is_off_and_refuse_weights() {
+    let record =
+        |weight: f64| json!({"source": "a", "target": "b", "words": ["a"], "tags": [0], "loss_weight": weight});
+    for processor in ["seq2seq", "token_classification"] {
+        let found = Dir::with([0.0, 0.5].map(record)).marked(&format!("processor: {processor}"));
+        assert_eq!(found, ["dropped: no_trained_token", "rejected: weights_not_carried"]);
+    }
+    Dir::with([json!({"text": "a", "loss_weight": 0.5})]).attempt("processor: pt").fails(1, &["loss_weight"]);
+}

@@ -245,23 +245,40 @@ pub enum Side {
     Right,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Dedup {
-    Exact {},
+    Exact(Exact),
     Near(Near),
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
+impl Dedup {
+    pub fn on(&self) -> &[String] {
+        match self {
+            Dedup::Exact(Exact { on }) | Dedup::Near(Near { on, .. }) => on,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Exact {
+    /// Compare only the `prompt`, or these fields.
+    pub on: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Near {
-    /// The Jaccard similarity of character 5-grams from which two records are copies.
+    /// The Jaccard similarity from which two records are copies, over runs of five words or Chinese characters.
     pub threshold: f64,
+    /// Compare only the `prompt`, or these fields.
+    pub on: Vec<String>,
 }
 
 impl Default for Near {
     fn default() -> Self {
-        Self { threshold: 0.8 }
+        Self { threshold: 0.8, on: Vec::new() }
     }
 }
 
@@ -270,7 +287,7 @@ impl Default for Near {
 pub struct Decontaminate {
     /// The evaluation files.
     pub against: Vec<Input>,
-    /// How many words or Chinese characters in a row make a match.
+    /// How many words in a row make a match. Three Chinese characters count as two words.
     #[serde(default = "thirteen")]
     pub ngram: NonZeroUsize,
 }

@@ -34,6 +34,8 @@ const SHORT: &[(&str, Short)] = &[
     ("pad", Short::Key("to")),
     ("dedup", Short::Name),
     ("dedup.near", Short::Key("threshold")),
+    ("dedup.near.on", Short::List),
+    ("dedup.exact.on", Short::List),
     ("decontaminate", Short::Key("against")),
     ("decontaminate.against", Short::List),
     ("decontaminate.against.*", Short::Key("path")),

@@ -16,6 +16,8 @@ pub fn add_to(env: &mut Environment<'static>) {
     env.add_function("__compare", compare_chain);
     env.add_function("__truth", truth);
     env.add_function("__number", |value: &Value| as_number(value).unwrap_or_else(|| value.clone()));
+    env.add_test("true", |value: &Value| as_bool(value) == Some(true));
+    env.add_test("false", |value: &Value| as_bool(value) == Some(false));
     let tests = [
         ("==", &["eq", "equalto"][..]),
         ("!=", &["ne"]),
@@ -173,7 +175,9 @@ fn by_number(items: &Value, options: &Kwargs) -> Result<Option<Vec<Value>>, Erro
         keyed.push((key, item));
     }
     let other = keyed.iter().find(|(key, _)| as_number(key).is_none());
-    match (keyed.iter().find(|(key, _)| key.is_number()), other) {
+    // Among titles, "1984" is text. Among scores, "N/A" has no place.
+    let are_scores = 2 * keyed.iter().filter(|(key, _)| as_number(key).is_some()).count() > keyed.len();
+    match (keyed.iter().find(|(key, _)| key.is_number() || are_scores && as_number(key).is_some()), other) {
         (Some((number, _)), Some((other, _))) => {
             Err(invalid(format!("{} and {} have no order, being of different types", shown(number), shown(other))))
         }

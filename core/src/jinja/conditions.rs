@@ -52,6 +52,8 @@ fn rewrite(source: &str) -> Result<String, Error> {
     for tag in tokens.split(|(token, _)| matches!(token, Token::VariableEnd | Token::BlockEnd)) {
         let start = tag.iter().position(|(token, _)| matches!(token, Token::VariableStart | Token::BlockStart));
         match &tag[start.unwrap_or(tag.len())..] {
+            // `answer or fallback` prints an answer of "0".
+            [(Token::VariableStart, _), rest @ ..] if is_choice_of_fields(rest) => {}
             [(Token::VariableStart, _), rest @ ..] => rewriter.list(rest, false),
             [_, (Token::Ident("if" | "elif"), _), rest @ ..] => rewriter.list(rest, true),
             [_, (Token::Ident("for"), _), rest @ ..] => {
@@ -70,6 +72,13 @@ fn rewrite(source: &str) -> Result<String, Error> {
         copied = range.end;
     }
     Ok(rewritten + &source[copied..])
+}
+
+fn is_choice_of_fields(tokens: Tokens) -> bool {
+    let is_keyword = |token: &Token| matches!(token, Token::Ident("and" | "not" | "if" | "in" | "is"));
+    tokens.iter().all(|(token, _)| {
+        matches!(token, Token::Ident(_) | Token::Dot | Token::Str(_) | Token::String(_)) && !is_keyword(token)
+    })
 }
 
 fn extent(tokens: Tokens) -> Range<usize> {
@@ -181,7 +190,7 @@ impl Rewriter<'_> {
         self.in_comparison = was_in_comparison;
     }
 
-    /// In a comparison, `a + b` must add the cells 9 and 1, not join them.
+    /// In a comparison, `a + b` must add the cells 9 and 1, not join them. So must `a + b * 2` anywhere.
     fn arithmetic(&mut self, tokens: Tokens) {
         let is_operator = |token: &Token| {
             matches!(
@@ -199,7 +208,9 @@ impl Rewriter<'_> {
         let terms = split(tokens, |rest| is_operator(&rest[0].0).into());
         let makes_text = |term: &Operand| is_quoted(term.tokens) || matches!(term.operator, [(Token::Tilde, _)]);
         let has_test = split(tokens, |rest| matches!(rest[0].0, Token::Ident("is")).into()).len() > 1;
-        let is_sum = self.in_comparison && terms.len() > 1 && !terms.iter().any(makes_text) && !has_test;
+        let is_no_join = terms.iter().any(|term| !matches!(term.operator, [] | [(Token::Plus, _)]));
+        let is_sum =
+            (self.in_comparison || is_no_join) && terms.len() > 1 && !terms.iter().any(makes_text) && !has_test;
         for term in terms.iter().filter(|term| !term.tokens.is_empty()) {
             if is_sum {
                 self.wrap("__number", term.tokens, |rewriter| rewriter.brackets(term.tokens));
@@ -246,6 +257,7 @@ mod tests {
             ("code == '7'", false),
             ("nine in [8, 9] and nine not in ['8'] and 'N' in word", true),
             ("no", false),
+            ("no is false and no is not true", true),
             ("not(zero)", true),
             ("no or zero", false),
             ("(no) == false and no == 0", true),
@@ -286,6 +298,7 @@ mod tests {
     fn an_inline_if_needs_no_else() {
         assert_eq!(render("a{{ ' b' ~ word if no }}{{ 'c' if missing }}{{ zero if word }}{{ null }}").unwrap(), "a0");
         assert_eq!(render("{% for n in [nine, ten] if n > 9 %}{{ n }}{% endfor %}").unwrap(), "10.0");
+        assert_eq!(render("{{ zero or word }} {{ nine * 2 }} {{ nine + zero }}").unwrap(), "0 18 90");
         assert!(render("{{ missing }}").is_err());
     }
 }

@@ -43,6 +43,11 @@ pub struct Mapping {
     hidden: Vec<String>,
 }
 
+/// What a record has at a path, unless that is null.
+pub fn value_at<'a>(record: &Record<'a>, path: &str) -> Option<Value<'a>> {
+    paths::follow(&record.0, path, &mut Ledger::default()).filter(|value| *value != Value::Null)
+}
+
 /// A mapping's key that cannot be used, and why.
 pub struct BadField {
     pub name: String,

@@ -1,43 +1,47 @@
 //! Reads the files that a recipe decontaminates against.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use itertools::Itertools;
 
 use super::records::each_record;
 use crate::config::Recipe;
 use crate::example::Ledger;
 use crate::processor::{Record, Role, Value, as_text};
-use crate::select::ContaminationIndex;
+use crate::select::{ContaminationIndex, EvaluationText};
+use crate::shapes;
 
-/// The texts that a processor would put together from an evaluation record: a question with its options, or a list of words.
-fn joined_texts(record: &Record, mapped: &[String]) -> Vec<String> {
-    let prompt = crate::shapes::prompt(record).ok().filter(|_| mapped.is_empty());
-    let questions = prompt.into_iter().flat_map(|prompt| prompt.messages).filter(|message| message.role == Role::User);
-    let sentences = crate::shapes::WORDS.iter().filter_map(|name| match record.get(name)? {
-        Value::Array(words) => Some(words.iter().filter_map(as_text).join(" ")),
-        _ => None,
-    });
-    questions.map(|question| question.content.into_owned()).chain(sentences).collect()
+/// What a processor would make the first question of: a question with its options, a document, or a list of words.
+fn question(record: &Record) -> Option<String> {
+    if let Ok(prompt) = shapes::prompt(record) {
+        return Some(prompt.messages.into_iter().find(|message| message.role == Role::User)?.content.into_owned());
+    }
+    match record.first_of(shapes::WORDS) {
+        Some((_, Value::Array(words))) => Some(words.iter().filter_map(as_text).join(" ")),
+        _ => record.text_of(shapes::DOCUMENTS).ok().map(String::from),
+    }
 }
 
 pub fn evaluation(recipe: &Recipe) -> Result<Option<ContaminationIndex>> {
     let Some(keys) = &recipe.decontaminate else { return Ok(None) };
-    let mut evaluation = ContaminationIndex::new(keys.ngram.get());
-    for (index, input) in keys.against.iter().enumerate() {
+    let mut index = ContaminationIndex::new(keys.ngram.get());
+    for (number, input) in keys.against.iter().enumerate() {
         let mapped: Vec<String> =
             input.fields.iter().filter(|(_, origin)| origin.is_some()).map(|(name, _)| name.clone()).collect();
-        each_record(recipe, &format!("decontaminate.against[{index}]"), input, |source, line, record| {
-            let joined = joined_texts(record, &mapped);
-            let all = crate::shapes::other(record, &mapped, &mut Ledger::default());
-            evaluation.add(
-                &[all.texts(), joined.iter().map(String::as_str).collect()].concat(),
-                format!("{}:{line}", source.name),
-            )
+        each_record(recipe, &format!("decontaminate.against[{number}]"), input, |source, line, record| {
+            let all = shapes::other(record, &mapped, &mut Ledger::default());
+            let (all, question) = (all.texts(), question(record));
+            let asking = record.first_of(&["question", "problem", "query"]).and_then(|(_, value)| as_text(value));
+            let is_question =
+                |text: &str| question.is_none() || [question.as_deref(), asking.as_deref()].contains(&Some(text));
+            let mut texts = all
+                .iter()
+                .map(|text| EvaluationText { text, is_question: is_question(text), is_joined: false })
+                .collect_vec();
+            if let Some(text) = question.as_deref().filter(|question| mapped.is_empty() && !all.contains(question)) {
+                texts.push(EvaluationText { text, is_question: true, is_joined: true });
+            }
+            index.add(&texts, format!("{}:{line}", source.name));
         })?;
     }
-    ensure!(
-        !evaluation.is_empty(),
-        recipe.error("decontaminate", "the evaluation files hold no text that is long enough to match")
-    );
-    Ok(Some(evaluation))
+    Ok(Some(index.build().map_err(|problem| recipe.error("decontaminate", problem))?))
 }

@@ -22,6 +22,7 @@ pub fn finish(run: &mut Run) -> Result<Box<Manifest>> {
     if let Some(published) = run.folder.wait_for_other_workers()? {
         return Ok(published);
     }
+    run.check_all_tasks()?;
     let (job, table, scratch) = (run.job, run.final_schema()?, run.folder.scratch()?);
     let mut manifest = Box::new(Manifest {
         format_version: FORMAT_VERSION,
@@ -230,4 +231,21 @@ fn notices(job: &Job, manifest: &Manifest, passed_over: &[String]) -> Vec<String
             .then(|| "the inputs follow one another; `shuffle: true` interleaves them".into()),
     );
     notices.into_iter().unique().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_or_a_token_that_came_out_nowhere_fails_the_run() {
+        let released = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/released/v1/jsonl");
+        let mut manifest = Manifest::load(&released).unwrap();
+        let taken = |tokens_taken| [(PathBuf::new(), Written { tokens_taken, ..Written::default() })];
+        let tokens = manifest.totals.tokens;
+        assert!(check_books(&manifest, &taken(tokens)).is_ok());
+        assert!(check_books(&manifest, &taken(tokens + 1)).is_err());
+        manifest.records.kept -= 1;
+        assert!(check_books(&manifest, &taken(tokens)).is_err());
+    }
 }

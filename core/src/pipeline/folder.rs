@@ -1,30 +1,35 @@
-//! The output folder: who may write in it, and how a finished run replaces what was there.
+//! The work of an unfinished run, in its output folder.
 //!
 //! ```text
-//! out/.work/lock          held alone by a whole run, and shared by workers
-//!           claim.json    the identity of the unfinished run, and its plan
-//!           encode-7/     a finished task, renamed into place whole, with its receipt
-//!           commit.json   the renames that publish the output; done again after a crash
+//! out/.work/lock           held alone by a whole run, and shared by workers
+//!           claim.json     the identity of the run, and its plan
+//!           encode-7/      a finished task, renamed into place whole
+//!             seal.json    whose it is, and the hash of each of its files
+//!           journal.json   only while the output is being published: see commit.rs
 //! ```
 
-use std::fs::{self, File, TryLockError};
-use std::io::{self, ErrorKind, Write};
-use std::path::{Path, PathBuf, absolute};
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
+use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::commit::{Commit, JOURNAL, Move};
+use super::durable::{load, names, store, sync};
+use super::existing::{self, stale, up_to_date};
+use super::lock::{Holder, LOCK, Lock};
 use super::plan::Plan;
 use super::{RunOptions, Stage};
 use crate::config::Recipe;
-use crate::manifest::{Identity, MANIFEST, Manifest};
+use crate::manifest::{FileHash, Identity, Manifest, hash};
 
 const WORK: &str = ".work";
-const LOCK: &str = "lock";
 const CLAIM: &str = "claim.json";
-const COMMIT: &str = "commit.json";
 const RECEIPT: &str = "receipt.json";
+const SEAL: &str = "seal.json";
 const UNFINISHED: &str = "unfinished-";
 
 #[derive(Serialize, Deserialize)]
@@ -33,12 +38,11 @@ struct Claimed {
     plan: Plan,
 }
 
-/// Paths are inside the output folder.
 #[derive(Serialize, Deserialize)]
-struct Commit {
-    remove: Vec<PathBuf>,
-    /// The manifest is the last.
-    rename: Vec<(PathBuf, PathBuf)>,
+struct Seal {
+    /// The hash of its run's identity.
+    run: String,
+    files: Vec<FileHash>,
 }
 
 pub enum Claim {
@@ -49,99 +53,20 @@ pub enum Claim {
 pub struct Folder {
     pub path: PathBuf,
     work: PathBuf,
-    lock: File,
+    lock: Lock,
     identity: Identity,
+    /// The runs whose tasks serve this one, as seals name them. The first is its own.
+    runs: [String; 2],
     /// The outermost folder that this run made.
     made: Option<PathBuf>,
-}
-
-fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    serde_json::from_slice(&fs::read(path)?).with_context(|| format!("{} is damaged", path.display()))
-}
-
-fn sync(path: &Path) -> io::Result<()> {
-    if cfg!(unix) || path.is_file() {
-        File::options().read(true).append(!cfg!(unix)).open(path)?.sync_all()
-    } else {
-        Ok(())
-    }
-}
-
-/// Writes a file whole or not at all.
-fn store(path: &Path, value: &impl Serialize) -> Result<()> {
-    let draft = path.with_extension("draft");
-    fs::write(&draft, serde_json::to_vec(value)?)?;
-    Ok(sync(&draft).and_then(|()| fs::rename(&draft, path))?)
-}
-
-fn unless_missing(outcome: io::Result<()>) -> io::Result<()> {
-    outcome.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
-}
-
-fn names(folder: &Path) -> Vec<String> {
-    fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.file_name().to_string_lossy().into_owned())
-        .collect()
 }
 
 pub fn saved_plan(recipe: &Recipe) -> Option<Plan> {
     load::<Claimed>(&recipe.resolve(&recipe.output.path).join(WORK).join(CLAIM)).ok().map(|claimed| claimed.plan)
 }
 
-/// Whoever removes the lock file then writes to it, which tells those who waited on it to open a new one.
-fn lock(work: &Path, take: impl Fn(&File) -> Result<(), TryLockError>) -> io::Result<Option<File>> {
-    loop {
-        let opened = fs::create_dir_all(work)
-            .and_then(|()| File::options().create(true).read(true).append(true).open(work.join(LOCK)));
-        let file = match opened {
-            Err(error)
-                if error.kind() == ErrorKind::NotFound && !work.exists() && work.parent().is_some_and(Path::exists) =>
-            {
-                continue;
-            }
-            opened => opened?,
-        };
-        match take(&file) {
-            Ok(()) if file.metadata()?.len() > 0 => {}
-            Ok(()) => return Ok(Some(file)),
-            Err(TryLockError::WouldBlock) => return Ok(None),
-            Err(TryLockError::Error(error)) => return Err(error),
-        }
-    }
-}
-
-fn stale(path: &Path, what: &str, changes: &[String]) -> anyhow::Error {
-    let shown: String = changes.iter().take(8).map(|change| format!("\n  - {change}")).collect();
-    anyhow!("{} holds {what}:{shown}\n  help: add --overwrite to replace it, or choose another output", path.display())
-}
-
-/// The manifest, if the folder holds this very output. An error if it holds something that may not be replaced.
-fn inspect(path: &Path, identity: &Identity, options: &RunOptions) -> Result<Option<Box<Manifest>>> {
-    if !path.join(MANIFEST).exists() {
-        return match names(path).iter().find(|name| !name.starts_with('.')) {
-            Some(name) => bail!(
-                "{} holds {name}, which no finished run wrote\n  help: choose a new or empty folder; this one is never cleared",
-                path.display()
-            ),
-            None => Ok(None),
-        };
-    }
-    let manifest = Manifest::load(path)?;
-    // Workers all carry the flag, and a late one must not start the run over.
-    if options.overwrite && !(options.is_one_of_many() && manifest.identity == *identity) {
-        return Ok(None);
-    }
-    if manifest.identity != *identity {
-        return Err(stale(path, "another output", &identity.changes_since(&manifest.identity)));
-    }
-    match manifest.verify(path) {
-        problems if problems.is_empty() => Ok(Some(Box::new(manifest))),
-        _ if options.overwrite => Ok(None),
-        problems => Err(stale(path, "a damaged output", &problems)),
-    }
+fn run_hash(identity: &Identity) -> String {
+    hash(serde_json::json!(identity).to_string())
 }
 
 impl Folder {
@@ -151,46 +76,54 @@ impl Folder {
         let work = path.join(WORK);
         // Without a lock, so that a finished output may be read-only.
         if !work.exists() {
-            match inspect(&path, identity, options) {
+            match up_to_date(&path, identity, options) {
                 _ if work.exists() => {}
                 Ok(Some(manifest)) => return Ok(Claim::UpToDate(manifest)),
                 outcome => drop(outcome?),
             }
         }
-        let made = path
-            .ancestors()
-            .take_while(|folder| !folder.as_os_str().is_empty() && !folder.exists())
-            .last()
-            .map(Path::to_owned);
-        let take =
-            |how: fn(&File) -> _| lock(&work, how).with_context(|| format!("cannot write in {}", path.display()));
-        let folder = |lock| Self {
-            path: path.clone(),
-            work: work.clone(),
-            lock,
-            identity: identity.clone(),
-            made: made.clone(),
+        let made = path.ancestors().take_while(|folder| !folder.as_os_str().is_empty() && !folder.exists()).last();
+        // A task that was finished under `on_error: fail` met no bad record, so `skip` would give the same.
+        let mut strict = identity.clone();
+        strict.recipe["on_error"] = "fail".into();
+        let take = |holder| -> Result<Option<Self>> {
+            let lock = Lock::try_take(&work, holder).with_context(|| format!("cannot write in {}", path.display()))?;
+            let (runs, made) = ([run_hash(identity), run_hash(&strict)], made.map(Path::to_owned));
+            Ok(lock.map(|lock| Self {
+                path: path.clone(),
+                work: work.clone(),
+                lock,
+                identity: identity.clone(),
+                runs,
+                made,
+            }))
         };
+        // `plan` saves what it has just found, even over a claim that is ours.
+        let mut may_join = options.is_one_of_many() && options.stage != Some(Stage::Plan);
         loop {
-            if let Some(shared) =
-                options.is_one_of_many().then(|| take(File::try_lock_shared)).transpose()?.flatten().map(folder)
+            if may_join
+                && let Some(shared) = take(Holder::Worker)?
                 && shared.is_ours()
-                && !work.join(COMMIT).exists()
+                && !work.join(JOURNAL).exists()
             {
                 return Ok(Claim::Ours(shared.into()));
             }
-            let Some(alone) = take(File::try_lock)?.map(folder) else {
+            let Some(alone) = take(if options.is_one_of_many() { Holder::LoneWorker } else { Holder::Run })? else {
                 options.progress.start("waiting for another run", 0);
                 std::thread::sleep(std::time::Duration::from_millis(20));
                 continue;
             };
             match alone.recover_and_claim(plan, options) {
                 Ok(Some(manifest)) => return Ok(Claim::UpToDate(manifest)),
-                Ok(None) if options.is_one_of_many() => {}
+                Ok(None) if options.is_one_of_many() => may_join = true,
                 Ok(None) => return Ok(Claim::Ours(alone.into())),
                 Err(error) => return Err(alone.after_failure(error)),
             }
         }
+    }
+
+    fn commit(&self) -> Commit<'_> {
+        Commit { output: &self.path, work: &self.work }
     }
 
     fn claimed(&self) -> Option<Identity> {
@@ -201,63 +134,68 @@ impl Folder {
         self.claimed().as_ref() == Some(&self.identity)
     }
 
-    fn has_finished_tasks(&self) -> bool {
-        names(&self.work)
-            .iter()
-            .any(|name| self.work.join(name).join(RECEIPT).exists() && !name.starts_with(UNFINISHED))
+    fn finished_tasks(&self) -> Vec<String> {
+        let mut names = names(&self.work);
+        names.retain(|name| !name.starts_with(UNFINISHED) && self.work.join(name).join(RECEIPT).exists());
+        names
     }
 
-    /// With the lock held alone: completes a commit that was cut short, then claims the folder unless it is up to date.
-    fn recover_and_claim(&self, plan: &Plan, options: &RunOptions) -> Result<Option<Box<Manifest>>> {
-        if self.work.join(COMMIT).exists() {
-            self.apply_commit()?;
+    /// Whether the finished tasks are another run's. Where the claim is damaged, their seals tell.
+    fn has_foreign_tasks(&self) -> bool {
+        let claimed = self.claimed().map(|identity| run_hash(&identity));
+        let run_of = |task: &String| load::<Seal>(&self.work.join(task).join(SEAL)).ok().map(|seal| seal.run);
+        let is_foreign = |run: &Option<String>| run.as_ref().is_some_and(|run| !self.runs.contains(run));
+        let tasks = self.finished_tasks();
+        match claimed {
+            Some(_) => !tasks.is_empty() && is_foreign(&claimed),
+            None => tasks.iter().any(|task| is_foreign(&run_of(task)) || !self.work.join(task).join(SEAL).exists()),
         }
-        let other = self.claimed().filter(|claimed| *claimed != self.identity && self.has_finished_tasks());
-        if let Some(manifest) = inspect(&self.path, &self.identity, options)? {
-            if self.claimed().is_none() {
-                self.clear(|_| true).and_then(|()| self.release())?;
+    }
+
+    /// With the lock held alone: ends a commit that was cut short, then claims the folder unless it is up to date.
+    fn recover_and_claim(&self, plan: &Plan, options: &RunOptions) -> Result<Option<Box<Manifest>>> {
+        if self.commit().recover()? {
+            self.clear(|_| true)?;
+        }
+        let is_foreign = self.has_foreign_tasks();
+        if let Some(manifest) = up_to_date(&self.path, &self.identity, options)? {
+            if !is_foreign {
+                self.clear(|_| true)?;
+                self.lock.release()?;
             }
             return Ok(Some(manifest));
         }
-        if let Some(other) = other.filter(|_| !options.overwrite) {
-            return Err(stale(&self.path, "another run's unfinished work", &self.identity.changes_since(&other)));
+        if is_foreign && !options.overwrite {
+            let changes = self.claimed().map(|other| self.identity.changes_since(&other));
+            let changes = changes.unwrap_or_else(|| vec![format!("its {CLAIM} is damaged, or another version's")]);
+            return Err(stale(&self.path, "another run's unfinished work", &changes));
         }
-        let resumes = self.is_ours();
-        self.clear(|name| !resumes || name.starts_with(UNFINISHED))?;
+        self.clear(|name| is_foreign || name.starts_with(UNFINISHED))?;
         store(&self.work.join(CLAIM), &Claimed { identity: self.identity.clone(), plan: plan.clone() })?;
         Ok(None)
     }
 
-    /// Removes work files. The claim goes first, so that what a crash leaves is not taken for finished tasks.
+    /// Removes work files. The claim goes last, so that what a crash leaves is still known to be its run's.
     fn clear(&self, chosen: impl Fn(&str) -> bool) -> io::Result<()> {
         let mut names = names(&self.work);
-        names.sort_by_key(|name| name != CLAIM);
-        let mut paths = names.iter().filter(|name| *name != LOCK && chosen(name)).map(|name| self.work.join(name));
-        paths.try_for_each(|path| if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) })
-    }
-
-    fn release(&self) -> io::Result<()> {
-        fs::remove_file(self.work.join(LOCK))?;
-        // These fail only if the disk is full, or another run has come in meanwhile.
-        let _ = self.lock.set_len(1).or_else(|_| (&self.lock).write_all(b"x"));
-        let _ = fs::remove_dir(&self.work);
+        names.sort_by_key(|name| name == CLAIM);
+        for name in names.iter().filter(|name| *name != LOCK && chosen(name)) {
+            let path = self.work.join(name);
+            if path.is_dir() { fs::remove_dir_all(path)? } else { fs::remove_file(path)? }
+        }
         Ok(())
     }
 
     /// Names the folder in an error from the disk, and removes the work unless a rerun can use some of it.
     pub fn after_failure(&self, error: anyhow::Error) -> anyhow::Error {
-        let is_alone = self.lock.unlock().is_ok()
-            && self.lock.try_lock().is_ok()
-            && self.lock.metadata().is_ok_and(|lock| lock.len() == 0);
-        if is_alone
-            && !(self.has_finished_tasks() || self.work.join(COMMIT).exists())
-            && self.clear(|_| true).and_then(|()| self.release()).is_ok()
-        {
-            let made = self
-                .made
-                .iter()
-                .flat_map(|made| self.path.ancestors().take_while(move |folder| folder.starts_with(made)));
-            made.for_each(|folder| drop(fs::remove_dir(folder)));
+        let is_useless =
+            self.lock.try_to_be_alone() && self.finished_tasks().is_empty() && !self.work.join(JOURNAL).exists();
+        if is_useless && self.clear(|_| true).and_then(|()| self.lock.release()).is_ok() {
+            let is_new = |folder: &&Path| self.made.as_ref().is_some_and(|made| folder.starts_with(made));
+            for folder in self.path.ancestors().take_while(is_new) {
+                // It goes only if it is empty.
+                let _ = fs::remove_dir(folder);
+            }
         }
         let cause = format!("{error:#}");
         if cause.contains("os error") && !cause.contains("cannot ") {
@@ -280,6 +218,34 @@ impl Folder {
         self.task(stage, task).exists()
     }
 
+    /// Whether a finished task is this run's, and each of its files is as it was written.
+    pub fn is_sound(&self, stage: Stage, task: usize) -> bool {
+        let folder = self.task(stage, task);
+        let Ok(seal) = load::<Seal>(&folder.join(SEAL)) else { return false };
+        let is_unchanged =
+            |file: &FileHash| FileHash::of(&folder.join(&file.path), &file.path).is_ok_and(|found| found == *file);
+        self.runs.contains(&seal.run) && seal.files.par_iter().all(is_unchanged)
+    }
+
+    /// Makes a finished task one that is still to be done.
+    pub fn discard(&self, stage: Stage, task: usize) -> io::Result<()> {
+        let bin = self.scratch()?;
+        match fs::rename(self.task(stage, task), bin.path().join("task")) {
+            Err(_) if !self.is_done(stage, task) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// Discards every task of the write stage.
+    pub fn discard_written(&self) -> io::Result<()> {
+        for name in names(&self.work) {
+            if let Some(Ok(task)) = name.strip_prefix("write-").map(str::parse) {
+                self.discard(Stage::Write, task)?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn receipt<T: DeserializeOwned>(&self, stage: Stage, task: usize) -> Result<T> {
         load(&self.task(stage, task).join(RECEIPT))
     }
@@ -291,28 +257,41 @@ impl Folder {
         builder.prefix(UNFINISHED).permissions(self.work.metadata()?.permissions()).tempdir_in(&self.work)
     }
 
-    /// Does a task in a folder of its own. If another worker finishes it first, the bytes are the same.
-    pub fn attempt<T: Serialize>(
+    /// Seals the work in `scratch` as a finished task. `known` are the hashes at hand. If another worker has finished it
+    /// first, the bytes are the same.
+    pub fn finish_task(
         &self,
         stage: Stage,
         task: usize,
-        work: impl FnOnce(&Path) -> Result<T>,
+        scratch: &Path,
+        receipt: &impl Serialize,
+        known: &[&FileHash],
     ) -> Result<()> {
-        let scratch = self.scratch()?;
-        fs::write(scratch.path().join(RECEIPT), serde_json::to_vec(&work(scratch.path())?)?)?;
-        names(scratch.path()).iter().try_for_each(|name| sync(&scratch.path().join(name)))?;
-        sync(scratch.path())?;
-        let renamed = fs::rename(scratch.path(), self.task(stage, task));
-        Ok(renamed.or_else(|error| if self.is_done(stage, task) { Ok(()) } else { Err(error) })?)
+        fs::write(scratch.join(RECEIPT), serde_json::to_vec(receipt)?)?;
+        let hashed = |name: String| match known.iter().find(|file| file.path == name) {
+            Some(file) => Ok((*file).clone()),
+            None => {
+                let (synced, hash) =
+                    rayon::join(|| sync(&scratch.join(&name)), || FileHash::of(&scratch.join(&name), &name));
+                synced?;
+                hash
+            }
+        };
+        let files = names(scratch).into_par_iter().map(hashed).collect::<Result<_>>()?;
+        store(&scratch.join(SEAL), &Seal { run: self.runs[0].clone(), files })?;
+        sync(scratch)?;
+        match fs::rename(scratch, self.task(stage, task)) {
+            Err(_) if self.is_done(stage, task) => Ok(()),
+            outcome => Ok(outcome?),
+        }
     }
 
     /// Waits for the other workers to leave. Returns the manifest if one of them has published the output.
     pub fn wait_for_other_workers(&mut self) -> Result<Option<Box<Manifest>>> {
-        if self.lock.try_lock().is_err() {
-            self.lock.unlock().and_then(|()| self.lock.lock())?;
-        }
-        if self.work.join(COMMIT).exists() {
-            self.apply_commit().and_then(|()| Ok(self.release()?))?;
+        self.lock.wait_until_alone()?;
+        if self.commit().recover()? {
+            self.clear(|_| true)?;
+            self.lock.release()?;
         }
         if self.is_ours() {
             return Ok(None);
@@ -323,51 +302,15 @@ impl Folder {
             .context("another worker has ended this run without an output; see its error")
     }
 
-    /// Moves each file to its name in the output, the manifest last, and removes what the old manifest listed.
+    /// Moves each file to its name in the output, the manifest last, in place of the output that was there.
     pub fn publish(&self, files: Vec<(PathBuf, String)>) -> Result<()> {
-        let old = Manifest::load(&self.path)
-            .map(|old| old.files.into_iter().map(|file| file.path).collect::<std::collections::BTreeSet<_>>());
-        let mut old = old.unwrap_or_default();
-        let mut rename = Vec::new();
+        let mut moves = Vec::new();
         for (from, to) in files {
-            if !old.remove(&to) && to != MANIFEST && self.path.join(&to).exists() {
-                bail!(
-                    "{} is in the way, and no run of ours wrote it\n  help: move it, and run again",
-                    self.path.join(&to).display()
-                );
-            }
-            sync(&from)?;
-            rename.push((absolute(from)?.strip_prefix(absolute(&self.path)?)?.to_owned(), to.into()));
+            let from = std::path::absolute(from)?.strip_prefix(std::path::absolute(&self.path)?)?.to_owned();
+            moves.push(Move { from, to: to.into() });
         }
-        store(&self.work.join(COMMIT), &Commit { remove: old.into_iter().map(PathBuf::from).collect(), rename })?;
-        sync(&self.work)?;
-        self.apply_commit()?;
-        Ok(self.release()?)
-    }
-
-    fn apply_commit(&self) -> Result<()> {
-        let Commit { remove, rename } = load(&self.work.join(COMMIT))?;
-        let is_inside = |path: &PathBuf| path.components().all(|part| matches!(part, std::path::Component::Normal(_)));
-        anyhow::ensure!(
-            remove.iter().chain(rename.iter().flat_map(|(from, to)| [from, to])).all(is_inside),
-            "{COMMIT} names a file outside the output"
-        );
-        let inside = |path: &PathBuf| self.path.join(path);
-        if let Some(((manifest, _), data)) = rename.split_last().filter(|((manifest, _), _)| inside(manifest).exists())
-        {
-            unless_missing(fs::remove_file(self.path.join(MANIFEST))).and_then(|()| sync(&self.path))?;
-            for path in remove.iter().map(inside) {
-                unless_missing(fs::remove_file(&path))?;
-                // Goes only if it is empty now.
-                let _ = fs::remove_dir(path.with_file_name(""));
-            }
-            let folders: std::collections::BTreeSet<PathBuf> =
-                data.iter().map(|(_, to)| inside(to).with_file_name("")).collect();
-            folders.iter().try_for_each(fs::create_dir_all)?;
-            data.iter().try_for_each(|(from, to)| unless_missing(fs::rename(inside(from), inside(to))))?;
-            folders.iter().try_for_each(|folder| sync(folder))?;
-            fs::rename(inside(manifest), self.path.join(MANIFEST)).and_then(|()| sync(&self.path))?;
-        }
-        Ok(self.clear(|_| true)?)
+        self.commit().replace(&existing::files(&self.path)?, moves)?;
+        self.clear(|_| true)?;
+        Ok(self.lock.release()?)
     }
 }

@@ -28,7 +28,7 @@ pub struct InputPipeline {
     pub own_fields: Vec<String>,
     /// Those of them that it does not merely pass to a column that is not written.
     pub kept_fields: Vec<String>,
-    /// The fields that the steps' conditions read.
+    /// The fields that the steps' conditions and `dedup` read.
     pub condition_fields: Vec<String>,
     pub loads_column: ColumnFilter,
     pub fit: Fit,
@@ -65,12 +65,16 @@ impl InputPipeline {
         })?;
         let (takes, columns, own_fields) = (processor.takes(), processor.columns(), processor.fields());
         let mapping = mapping(recipe, &format!("input[{input}]"), &recipe.input[input])?;
+        let mut condition_fields = steps.fields();
+        for path in recipe.dedup.iter().flat_map(|dedup| dedup.on()) {
+            condition_fields.extend([path, path.split('.').next().unwrap_or(path)].map(String::from));
+        }
         Ok(Self {
-            loads_column: column_filter(takes, &own_fields, &mapping, steps),
+            loads_column: column_filter(takes, &own_fields, &mapping, &condition_fields),
             fit: fit(recipe, &columns)?,
             label: registry.get(name)?.label(),
             kept_fields: own_fields.clone(),
-            condition_fields: steps.fields(),
+            condition_fields,
             mapping,
             processor,
             takes,
@@ -123,8 +127,8 @@ impl ProseFinder for InputPipeline {
 }
 
 /// Corpora are large, so of documents only the text is loaded. A chat's other columns must be looked into.
-fn column_filter(takes: Shape, own_fields: &[String], mapping: &Mapping, steps: &Steps) -> ColumnFilter {
-    let needed: Vec<String> = [own_fields, &mapping.sources, &steps.fields()].concat();
+fn column_filter(takes: Shape, own_fields: &[String], mapping: &Mapping, condition_fields: &[String]) -> ColumnFilter {
+    let needed: Vec<String> = [own_fields, &mapping.sources, condition_fields].concat();
     let (left_out, names_its_fields) = (mapping.left_out.clone(), !own_fields.is_empty());
     Arc::new(move |name| match takes {
         _ if among(&needed, name) => true,

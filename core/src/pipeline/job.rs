@@ -1,6 +1,7 @@
 //! A recipe with everything that it names loaded and checked. Nothing is written.
 
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 use serde_json::json;
 
 use super::chat_tokenizer::DEFAULT_DATE;
@@ -9,8 +10,8 @@ use super::host::EngineHost;
 use super::input::{InputPipeline, processor_of, shared_columns};
 use super::plan::Plan;
 use super::{ChatTokenizer, Outcome};
-use crate::config::{ControlTokens, Dedup, Recipe};
-use crate::manifest::{FileHash, Fingerprints, Identity, Manifest};
+use crate::config::{ControlTokens, Recipe, Target};
+use crate::manifest::{FileHash, Fingerprints, Identity, Manifest, RESULTS_VERSION};
 use crate::processor::{Kind, Vocabulary};
 use crate::registry::Registry;
 use crate::select::ContaminationIndex;
@@ -89,21 +90,25 @@ impl Job {
     pub(super) fn spools(&self) -> bool {
         let recipe = &self.recipe;
         let has_optional = self.table.columns.iter().any(|column| column.optional || column.kind == Kind::Nested);
-        recipe.dedup.is_some() || recipe.shuffle || recipe.mixes() || !recipe.split.is_empty() || has_optional
-    }
-
-    pub(super) fn finds_near_copies(&self) -> bool {
-        matches!(self.recipe.dedup, Some(Dedup::Near(_)))
+        let selects =
+            recipe.dedup.is_some() || recipe.decontaminate.is_some() || recipe.mixes() || !recipe.split.is_empty();
+        // verl's rows are numbered across the whole output.
+        selects || recipe.shuffle || has_optional || self.table.target == Target::Verl
     }
 
     pub(super) fn identity(&self, plan: &Plan) -> Result<Identity> {
         let mut recipe = serde_json::to_value(&self.recipe)?;
-        let output = &self.recipe.output;
-        recipe["output"] = json!({
-            "target": self.table.target, "format": self.table.format, "columns": output.columns,
-            "shard_size": output.shard_size, "shard_rows": output.shard_rows,
-        });
-        recipe["overflow"] = json!(self.recipe.max_length.map(|_| self.inputs[0].fit.overflow));
+        // Defaults are filled in, and only the path is taken out, so that no key can be forgotten.
+        recipe["output"].as_object_mut().and_then(|output| output.shift_remove("path"));
+        recipe["output"]["target"] = json!(self.table.target);
+        recipe["output"]["format"] = json!(self.table.format);
+        // Each input's processor has a default of its own.
+        let overflows: Vec<_> = self.inputs.iter().map(|pipeline| pipeline.fit.overflow).collect();
+        recipe["overflow"] = match overflows.iter().all_equal_value() {
+            _ if self.recipe.max_length.is_none() => json!(null),
+            Ok(shared) => json!(shared),
+            Err(_) => json!(overflows),
+        };
         if let Some(keys) = &self.recipe.tokenizer {
             recipe["tokenizer"]["date"] = keys.date.as_deref().unwrap_or(DEFAULT_DATE).into();
         }
@@ -114,7 +119,12 @@ impl Job {
             template: self.model.as_ref().and_then(|model| model.template_hash.clone()),
             plugins: self.plugins.clone(),
         };
-        Ok(Identity { version: env!("CARGO_PKG_VERSION").into(), recipe, fingerprints })
+        Ok(Identity {
+            version: env!("CARGO_PKG_VERSION").into(),
+            results_version: RESULTS_VERSION,
+            recipe,
+            fingerprints,
+        })
     }
 
     pub(super) fn stops(&self) -> Vec<String> {

@@ -2,14 +2,18 @@
 
 mod accounting;
 mod chat_tokenizer;
+mod commit;
+mod durable;
 mod encode;
 mod evaluation;
+mod existing;
 mod finish;
 mod folder;
 mod host;
 mod identity;
 mod input;
 mod job;
+mod lock;
 mod ordered;
 mod plan;
 mod progress;
@@ -93,7 +97,10 @@ pub fn on_threads<T: Send>(threads: usize, work: impl FnOnce() -> Result<T> + Se
 pub fn run(recipe: &Recipe, options: &RunOptions) -> Result<Outcome> {
     on_threads(options.threads, || {
         options.progress.start("loading", 0);
-        let (job, plan) = rayon::join(|| Job::new(recipe), || Plan::new(recipe, options.is_one_of_many()));
+        let (job, plan) = rayon::join(
+            || Job::new(recipe),
+            || Plan::new(recipe, options.is_one_of_many() && options.stage != Some(Stage::Plan)),
+        );
         let (mut job, plan) = (job?, plan?);
         for input in 0..recipe.input.len() {
             job.check_text_is_read(input, plan.sources_of(input).map(Ok))?;

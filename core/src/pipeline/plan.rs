@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 use super::folder::saved_plan;
 use super::records::batches;
 use crate::config::{Input, PadTo, Recipe};
-use crate::manifest::{FileHash, InputFingerprint};
+use crate::manifest::{FileHash, InputFingerprint, RESULTS_VERSION};
 use crate::processor::json_text;
 use crate::read::{Listing, Part, Request, Source, discover};
 
@@ -39,6 +39,7 @@ pub struct Plan {
     /// What tells a worker, without hashing every file again, that this plan still holds.
     recipe: Value,
     stamps: Vec<Stamp>,
+    listed: String,
 }
 
 /// A file's size and time, which change when it does.
@@ -80,6 +81,20 @@ pub fn list(recipe: &Recipe, key: &str, input: &Input) -> Result<Listing> {
     listing.map_err(|error| {
         if input.path.starts_with("hf://") { error } else { recipe.error(&format!("{key}.path"), error).into() }
     })
+}
+
+/// A hash of the names of the local files that a recipe reads. On the hub, a plan stays with its commit.
+fn listed(recipe: &Recipe) -> Result<String> {
+    let against = recipe.decontaminate.iter().flat_map(|keys| &keys.against);
+    let mut hasher = Xxh3Default::new();
+    for (key, inputs) in [("input", Vec::from_iter(&recipe.input)), ("decontaminate.against", against.collect())] {
+        for (index, input) in inputs.into_iter().enumerate().filter(|(_, input)| !input.path.starts_with("hf://")) {
+            for source in list(recipe, &format!("{key}[{index}]"), input)?.sources() {
+                hasher.update(source?.path.as_os_str().as_encoded_bytes());
+            }
+        }
+    }
+    Ok(format!("{:032x}", hasher.digest128()))
 }
 
 struct Surveyed {
@@ -129,10 +144,12 @@ fn survey(recipe: &Recipe, listing: &Listing, input: &Input) -> Result<(InputFin
 }
 
 impl Plan {
-    /// With `trust_saved`, the plan of an unfinished run serves if no file's size or time has changed.
+    /// With `trust_saved`, the plan of an unfinished run serves if no file has come, gone, or changed its size or time.
     pub fn new(recipe: &Recipe, trust_saved: bool) -> Result<Self> {
-        let described = serde_json::json!([recipe, recipe.origin.base.to_string_lossy()]);
-        let holds = |plan: &Plan| plan.recipe == described && plan.stamps.iter().all(Stamp::holds);
+        let described = serde_json::json!([recipe, recipe.origin.base.to_string_lossy(), RESULTS_VERSION]);
+        let listed = listed(recipe)?;
+        let holds =
+            |plan: &Plan| plan.recipe == described && plan.listed == listed && plan.stamps.iter().all(Stamp::holds);
         if let Some(plan) = trust_saved.then(|| saved_plan(recipe)).flatten().filter(holds) {
             return Ok(plan);
         }
@@ -144,6 +161,7 @@ impl Plan {
             passed_over: Vec::new(),
             recipe: described,
             stamps: Vec::new(),
+            listed,
         };
         let mut filled = u64::MAX;
         for (input, keys) in recipe.input.iter().enumerate() {

@@ -3,6 +3,7 @@
 //! Few sets have loss weights, so rows that go straight to shards are written without that column. A task that meets a
 //! weight stops there and says so, and the write stage then encodes every unit again with the column.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use anyhow::{Result, bail};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -24,8 +26,8 @@ use super::{Job, Outcome, RunOptions, Stage};
 use crate::config::TRAIN;
 use crate::manifest::{Counts, REJECTS, Records, add_counts, add_paths};
 use crate::processor::{Reject, Rows};
-use crate::select::spool::{Index, SpoolWriter};
-use crate::select::{Dropped, PICKS, Pick, Selection, read_items, select};
+use crate::select::spool::{Entry, Index, SpoolWriter};
+use crate::select::{Dropped, PICKS, Pick, Selection, Selector, read_items};
 use crate::write::{Facts, OutputSchema};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -57,11 +59,13 @@ pub struct Run<'a> {
     pub folder: Folder,
     options: &'a RunOptions,
     skipped: usize,
+    /// The tasks that this process has done or checked.
+    sound: BTreeSet<(Stage, usize)>,
 }
 
 impl<'a> Run<'a> {
     pub fn new(job: &'a Job, plan: &'a Plan, folder: Folder, options: &'a RunOptions) -> Self {
-        Self { job, plan, folder, options, skipped: 0 }
+        Self { job, plan, folder, options, skipped: 0, sound: BTreeSet::new() }
     }
 
     /// Plan, encode, select, write, finish: as far as the options ask, and other workers allow.
@@ -70,23 +74,34 @@ impl<'a> Run<'a> {
             return Ok(Outcome::Partial { stage: Stage::Plan, tasks: self.plan.units.len(), done: 0 });
         }
         for stage in [Stage::Encode, Stage::Select, Stage::Write] {
-            let sizes = self.tasks(stage)?;
+            let sizes = match self.tasks(stage) {
+                Ok(sizes) => sizes,
+                Err(error) => return self.check_all_tasks().and(Err(error)),
+            };
+            // A worker with no stage shares the encoding, and the last to finish does the rest alone.
+            let share = self.options.worker.filter(|_| self.options.stage.unwrap_or(Stage::Encode) == stage);
+            let is_ours = |task: &usize| share.is_none_or(|(worker, workers)| task % workers == worker);
+            if self.options.stage.is_none_or(|asked| asked == stage || asked == Stage::Select) {
+                self.discard_damaged(stage, (0..sizes.len()).filter(is_ours).collect())?;
+            }
             let mut ours = self.missing(stage, sizes.len());
             self.skipped += sizes.len() - ours.len();
             if self.options.stage.is_some_and(|asked| asked != stage) {
                 if !ours.is_empty() {
                     let (left, all, name) = (ours.len(), sizes.len(), stage.name());
-                    bail!("{left} of the {all} tasks of the stage `{name}` are not done\n  help: run that stage first");
+                    bail!(
+                        "{left} of the {all} tasks of the stage `{name}` are not done, or were damaged\n  help: run that stage first"
+                    );
                 }
                 continue;
             }
-            // A worker with no stage shares the encoding, and the last to finish does the rest alone.
-            if let Some((worker, workers)) = self.options.worker
-                && self.options.stage.unwrap_or(Stage::Encode) == stage
-            {
-                ours.retain(|task| task % workers == worker);
+            ours.retain(is_ours);
+            if let Err(error) = self.work(stage, &ours, ours.iter().map(|&task| sizes[task]).sum()) {
+                // A worker that writes has not checked the spools that it reads.
+                let reads_spools = stage == Stage::Write && self.options.is_one_of_many();
+                return if reads_spools { self.check_all_tasks().and(Err(error)) } else { Err(error) };
             }
-            self.work(stage, &ours, ours.iter().map(|&task| sizes[task]).sum())?;
+            self.sound.extend(ours.iter().map(|task| (stage, *task)));
             let stops_here = self.options.stage == Some(stage) && stage != Stage::Write;
             if stops_here || !self.missing(stage, sizes.len()).is_empty() {
                 return Ok(Outcome::Partial { stage, tasks: sizes.len(), done: ours.len() });
@@ -94,6 +109,35 @@ impl<'a> Run<'a> {
         }
         self.options.progress.start("finishing", 0);
         Ok(self.job.outcome(finish(self)?, false, self.skipped))
+    }
+
+    /// Checks finished tasks that other processes have left. Returns whether any was damaged.
+    fn discard_damaged(&mut self, stage: Stage, mut tasks: Vec<usize>) -> Result<bool> {
+        tasks.retain(|task| !self.sound.contains(&(stage, *task)) && self.folder.is_done(stage, *task));
+        let (sound, damaged): (Vec<usize>, Vec<usize>) =
+            tasks.par_iter().partition(|task| self.folder.is_sound(stage, **task));
+        self.sound.extend(sound.iter().map(|task| (stage, *task)));
+        // Shards may have been written from a spool after it was damaged.
+        if !damaged.is_empty() && stage != Stage::Write {
+            self.folder.discard_written()?;
+        }
+        for task in &damaged {
+            self.folder.discard(stage, *task)?;
+        }
+        Ok(!damaged.is_empty())
+    }
+
+    /// Fails if a task of any stage is damaged. Only such a task is then left to do.
+    pub fn check_all_tasks(&mut self) -> Result<()> {
+        for stage in [Stage::Encode, Stage::Select, Stage::Write] {
+            if self.discard_damaged(stage, (0..self.tasks(stage)?.len()).collect())? {
+                bail!(
+                    "work of the stage `{}` was damaged, and is set aside\n  help: run again from that stage",
+                    stage.name()
+                );
+            }
+        }
+        Ok(())
     }
 
     fn missing(&self, stage: Stage, tasks: usize) -> Vec<usize> {
@@ -159,16 +203,17 @@ impl<'a> Run<'a> {
         let selection =
             if stage == Stage::Write && self.job.spools() { Some(self.selection()?.selection) } else { None };
         for &task in tasks {
-            self.folder.attempt(stage, task, |folder| match (stage, &selection) {
-                (Stage::Select, _) => self.select(folder),
-                (_, Some(selection)) => self.write(&schema, selection, task, folder),
-                (_, None) => match self.encode(&workers, &schema, task, folder) {
-                    Err(error) if error.is::<NeedsWeights>() => {
-                        Ok(Receipt { needs_weights: true, ..Receipt::default() })
-                    }
-                    outcome => outcome,
+            let scratch = self.folder.scratch()?;
+            let receipt = match (stage, &selection) {
+                (Stage::Select, _) => self.select(scratch.path())?,
+                (_, Some(selection)) => self.write(&schema, selection, task, scratch.path())?,
+                (_, None) => match self.encode(&workers, &schema, task, scratch.path()) {
+                    Err(error) if error.is::<NeedsWeights>() => Receipt { needs_weights: true, ..Receipt::default() },
+                    outcome => outcome?,
                 },
-            })?;
+            };
+            let shards: Vec<_> = receipt.written.iter().flat_map(|written| &written.shards).flatten().collect();
+            self.folder.finish_task(stage, task, scratch.path(), &receipt, &shards)?;
         }
         Ok(())
     }
@@ -201,23 +246,29 @@ impl<'a> Run<'a> {
 
     fn select(&self, folder: &Path) -> Result<Receipt> {
         let (mut receipt, mut rejects) = (Receipt::default(), BufWriter::new(File::create(folder.join(REJECTS))?));
+        let mut records = 0;
         for unit in 0..self.plan.units.len() {
-            receipt.facts.add(&self.folder.receipt::<Receipt>(Stage::Encode, unit)?.facts, &self.job.table.columns)?;
+            let encoded: Receipt = self.folder.receipt(Stage::Encode, unit)?;
+            receipt.facts.add(&encoded.facts, &self.job.table.columns)?;
+            records += encoded.records.read - encoded.records.dropped - encoded.records.rejected;
         }
         let name = |source: u32| &self.plan.sources[source as usize].name;
+        let report = &mut |entry: &Entry, why| {
+            let (reject, more) = match why {
+                Dropped::CopyOf(original) => (
+                    Reject::dropped(if original.content == entry.content { "duplicate" } else { "near_duplicate" })
+                        .because(format!("a copy of {}:{}", name(original.source), original.line)),
+                    json!({"duplicate_of": {"file": name(original.source), "line": original.line}}),
+                ),
+                Dropped::Contaminated(reject) => (reject, json!({})),
+                Dropped::NotInMixture => (Reject::dropped("not_in_mixture"), json!({})),
+            };
+            receipt.records.count_lost(&reject);
+            Ok(rejects::write_line(&mut rejects, name(entry.source), entry.line, &reject, more)?)
+        };
+        let (recipe, evaluation) = (&self.job.recipe, self.job.evaluation.as_ref());
         receipt.selection =
-            select(&self.job.recipe, self.spools(), folder, unit_bytes(&self.job.recipe), |entry, why| {
-                let (reject, more) = match why {
-                    Dropped::CopyOf(original) => (
-                        Reject::dropped(if original.content == entry.content { "duplicate" } else { "near_duplicate" })
-                            .because(format!("a copy of {}:{}", name(original.source), original.line)),
-                        json!({"duplicate_of": {"file": name(original.source), "line": original.line}}),
-                    ),
-                    Dropped::NotInMixture => (Reject::dropped("not_in_mixture"), json!({})),
-                };
-                receipt.records.count_lost(&reject);
-                Ok(rejects::write_line(&mut rejects, name(entry.source), entry.line, &reject, more)?)
-            })?;
+            Selector { recipe, evaluation, records, folder, report }.select(self.spools(), unit_bytes(recipe))?;
         rejects.flush()?;
         Ok(receipt)
     }

@@ -11,6 +11,7 @@ use super::survey::TextUse;
 use super::worker::Worker;
 use crate::processor::Rows;
 use crate::read::Listing;
+use crate::select::{Overlap, Tally};
 use crate::show::RowView;
 
 /// What became of one record.
@@ -28,6 +29,8 @@ pub struct TriedRecord {
     /// The error with which it would stop a run.
     #[serde(skip)]
     pub error: Option<anyhow::Error>,
+    #[serde(skip)]
+    overlaps: Vec<Overlap>,
 }
 
 impl Job {
@@ -61,7 +64,10 @@ impl Job {
                         batch.seed(self.recipe.seed, FileNumber { input, in_input: file.number }, index, item.line);
                     let mut rows = Rows::new(&self.table.columns);
                     match worker.record(input, item, seed, &mut rows) {
-                        Ok(mut kept) => tried.unread = kept.account.paths().map(String::from).collect(),
+                        Ok(mut kept) => {
+                            tried.unread = kept.account.paths().map(String::from).collect();
+                            tried.overlaps = kept.keys.overlaps;
+                        }
                         Err(reject) => {
                             tried.error = fatal(self, input, &file.source, tried.line, &reject);
                             tried.verdict = verdict_name(&reject);
@@ -77,6 +83,24 @@ impl Job {
                 Ok(())
             })?;
         }
+        self.drop_leaks(&mut all);
         Ok(all)
+    }
+
+    /// Stock wording is told from these records alone, where a run has all.
+    fn drop_leaks(&self, all: &mut [TriedRecord]) {
+        let Some(index) = &self.evaluation else { return };
+        let mut tally = Tally::default();
+        for tried in all.iter() {
+            tally.count(index, &tried.overlaps);
+        }
+        let records = all.iter().filter(|tried| !tried.rows.is_empty()).count() as u64;
+        for tried in all {
+            if let Some(reject) = tally.leak(index, &tried.overlaps, records) {
+                tried.rows.clear();
+                (tried.verdict, tried.reason, tried.message) =
+                    (verdict_name(&reject), reject.reason.into_owned(), reject.message);
+            }
+        }
     }
 }

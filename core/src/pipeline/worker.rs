@@ -3,15 +3,17 @@
 use super::Job;
 use super::accounting::Account;
 use super::host::{CONTROL_TOKEN_AS_TEXT, EngineHost};
-use super::identity::{content_hash, everything_said, near_signature, split_key};
+use super::identity::{Compared, content_hash, everything_said, split_key};
 use super::input::InputPipeline;
 use crate::chat::TEMPLATE_UNUSABLE;
+use crate::config::Dedup;
 use crate::example::{Example, Ledger, Shape};
 use crate::mapping::Mapped;
 use crate::processor::names::among;
 use crate::processor::{Host, Record, Reject, Rows, Verdict, Vocabulary, catch_panic};
 use crate::read::{Item, holds_bytes};
 use crate::registry::check_rows;
+use crate::select::meeting_keys;
 use crate::select::spool::RecordKeys;
 use crate::shapes::null_line;
 
@@ -61,10 +63,12 @@ impl<'j> Worker<'j> {
         }
         let mut ledger = Ledger::default();
         let example = pipeline.recognise(&record, &mut ledger).map_err(|reject| self.explain(&record, reject))?;
+        let mut keys = self.keys(pipeline, (&record, original.as_ref()), &example, &mut ledger)?;
         let mut account = account.unwrap_or_else(|| account_for(&record, &example, &mut ledger));
         account.check_before_rendering()?;
-        self.decontaminate(&example)?;
-        let mut keys = self.keys(pipeline, &record, &example);
+        if let Some(index) = &job.evaluation {
+            keys.overlaps = index.check(everything_said(&example).iter().map(|text| &**text))?;
+        }
 
         let processed = self.process(input, example, &record);
         // A reply may be empty because its text stands under another key.
@@ -76,7 +80,7 @@ impl<'j> Worker<'j> {
         if self.host.usage.has_weights {
             job.table.check_carries_weights(&pipeline.columns)?;
         }
-        if job.spools() && (self.host.usage.used_seed || pipeline.takes == Shape::Any) {
+        if job.spools() && keys.content.is_none() && (self.host.usage.used_seed || pipeline.takes == Shape::Any) {
             keys.content = Some(content_hash(pipeline, &record));
         }
         keys.prompt = self.host.usage.first_prompt.or(keys.prompt);
@@ -94,24 +98,30 @@ impl<'j> Worker<'j> {
         }
     }
 
-    fn decontaminate(&self, example: &Example) -> Result<(), Reject> {
-        let Some(index) = &self.job.evaluation else { return Ok(()) };
-        match everything_said(example).iter().find_map(|text| index.overlap(text)) {
-            Some(place) => Err(Reject::dropped("contaminated").because(format!("it overlaps {place}"))),
-            None => Ok(()),
-        }
-    }
-
-    fn keys(&mut self, pipeline: &InputPipeline, record: &Record, example: &Example) -> RecordKeys {
+    fn keys(
+        &mut self,
+        pipeline: &InputPipeline,
+        records: (&Record, Option<&Record>),
+        example: &Example,
+        ledger: &mut Ledger,
+    ) -> Result<RecordKeys, Reject> {
         let mut keys = RecordKeys::default();
         if !self.job.recipe.split.is_empty() {
             keys.prompt = split_key(example);
             self.host.watches_prompt = pipeline.takes == Shape::Raw && matches!(example, Example::Other(_));
         }
-        if self.job.finds_near_copies() {
-            keys.signature = Some(near_signature(record, example));
+        match &self.job.recipe.dedup {
+            Some(Dedup::Near(near)) => {
+                let (wording, context) = Compared::of(&near.on, pipeline, records, example, ledger)?.wording();
+                keys.meeting_keys = meeting_keys(&wording, context, near.threshold);
+                keys.wording = wording;
+            }
+            Some(Dedup::Exact(exact)) if !exact.on.is_empty() => {
+                keys.content = Some(Compared::of(&exact.on, pipeline, records, example, ledger)?.exact_hash());
+            }
+            _ => {}
         }
-        keys
+        Ok(keys)
     }
 
     fn process(&mut self, input: usize, example: Example, record: &Record) -> Result<(), Reject> {

@@ -45,6 +45,8 @@ pub enum Topic {
     /// Leaves something out, and may mean the loss.
     Exclusion,
     Negation,
+    /// Picks some of the turns.
+    Selection,
     Reasoning,
     Tools,
     Reply,
@@ -73,6 +75,7 @@ fn topic(word: &str) -> Option<Topic> {
         "mask" | "masks" => Topic::Mask,
         "masked" | "ignore" | "ignored" | "skip" | "exclude" | "excluded" | "disable" | "disabled" | "frozen"
         | "untrained" | "untrainable" => Topic::Exclusion,
+        "last" | "only" | "first" => Topic::Selection,
         "no" | "not" | "non" | "dont" | "never" | "without" => Topic::Negation,
         "cot" | "reasoning" | "thinking" | "think" | "thought" | "thoughts" | "rationale" | "scratchpad" => {
             Topic::Reasoning

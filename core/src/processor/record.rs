@@ -95,6 +95,12 @@ fn paths_to_text(value: &Value, path: String, found: &mut Vec<String>) {
     match value {
         _ if found.len() > 1 => {}
         Value::Str(_) => found.push(path),
+        // A passage may be a list of texts, and none of them is to be lost.
+        Value::Array(items)
+            if path.starts_with("context") && items.iter().all(|item| matches!(item, Value::Str(_))) =>
+        {
+            found.push(path)
+        }
         Value::Array(items) => {
             for (index, item) in items.iter().enumerate() {
                 paths_to_text(item, format!("{path}.{index}"), found);

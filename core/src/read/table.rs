@@ -9,7 +9,9 @@ use itertools::Itertools;
 use super::stream;
 use super::text::unix_lines;
 use super::{AtLine, BATCH_BYTES, Batch, Batches, Item};
+use crate::jinja::python_literal;
 use crate::processor::{Reject, Value, object};
+use crate::shapes::may_hold_messages;
 
 pub struct Row {
     pub line: u64,
@@ -60,6 +62,13 @@ pub fn batches(rows: impl Iterator<Item = Result<Row>> + 'static, is_decoded: bo
     Ok(Box::new(std::iter::from_fn(move || next_batch().transpose())))
 }
 
+/// The list or dict of texts in a cell of a prompt or a reply. JSON may be meant as text there, but Python's spelling is what
+/// `to_csv` makes of a list.
+fn printed_by_pandas(column: &str, cell: &str) -> Option<Value<'static>> {
+    let is_printed = ["['", "{'", "[{'", "[['"].iter().any(|opening| cell.starts_with(opening));
+    if is_printed && may_hold_messages(column) { python_literal(cell) } else { None }
+}
+
 struct TableBatch {
     names: Arc<[String]>,
     rows: Vec<Row>,
@@ -79,7 +88,8 @@ impl TableBatch {
         }
         let mut entries = Vec::new();
         for (index, (name, cell)) in self.names.iter().zip(cells).enumerate() {
-            let text = Value::Str(unix_lines(stream::utf8(cell, self.is_decoded)?));
+            let text = unix_lines(stream::utf8(cell, self.is_decoded)?);
+            let text = printed_by_pandas(name, &text).unwrap_or(Value::Str(text));
             let is_row_number = index == 0 && cell.iter().all(u8::is_ascii_digit);
             if !name.is_empty() {
                 entries.push((name.into(), text));

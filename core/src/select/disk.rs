@@ -95,10 +95,54 @@ impl<T: Pod + Ord + Send> Sorter<T> {
     }
 }
 
+/// Items by number, all zero at first. Those in use are held in memory, and the rest in a file.
+pub struct DiskTable<T> {
+    file: File,
+    /// Item N is held in place N modulo the length.
+    held: Vec<Option<(u64, T)>>,
+    /// The file holds no item from this number on.
+    end: u64,
+}
+
+impl<T: Pod> DiskTable<T> {
+    pub fn new(folder: &Path) -> io::Result<Self> {
+        Ok(Self { file: tempfile::tempfile_in(folder)?, held: vec![None; RUN_BYTES / 4 / size_of::<T>()], end: 0 })
+    }
+
+    pub fn get(&mut self, number: u64) -> io::Result<&mut T> {
+        let place = number as usize % self.held.len();
+        let position = |number: u64| SeekFrom::Start(number * size_of::<T>() as u64);
+        if let Some((other, item)) = self.held[place].take_if(|(held, _)| *held != number) {
+            self.file.seek(position(other))?;
+            self.file.write_all(bytemuck::bytes_of(&item))?;
+            self.end = self.end.max(other + 1);
+        }
+        let mut item = T::zeroed();
+        if self.held[place].is_none() && number < self.end {
+            self.file.seek(position(number))?;
+            self.file.read_exact(bytemuck::bytes_of_mut(&mut item))?;
+        }
+        Ok(&mut self.held[place].get_or_insert((number, item)).1)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::processor::random;
+
+    #[test]
+    fn a_table_keeps_what_does_not_fit_in_memory() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut table = DiskTable::<u64> { held: vec![None; 7], ..DiskTable::new(folder.path()).unwrap() };
+        let mut expected = [0; 100];
+        for step in 0..2_000 {
+            let number = random(1, step) % 100;
+            *table.get(number).unwrap() += step;
+            expected[number as usize] += step;
+        }
+        assert_eq!((0..100).map(|number| *table.get(number).unwrap()).collect_vec(), expected);
+    }
 
     #[test]
     fn sorts_across_spilled_runs() {

@@ -1,27 +1,35 @@
 //! Decides, over a whole corpus, which rows are written where and in what order. It reads only small fixed-size
 //! entries, and sorts them on disk, so the corpus may be larger than memory.
 
-mod decontaminate;
+mod contamination;
 mod dedup;
 mod disk;
+mod likeness;
 mod minhash;
 mod mix;
+mod near;
 pub mod spool;
+mod units;
 
+use std::io;
+use std::iter::Peekable;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-pub use decontaminate::ContaminationIndex;
+pub use contamination::{ContaminationIndex, EvaluationText, Overlap, Tally};
 pub use disk::read_items;
-pub use minhash::{Signature, signature};
+pub use likeness::{Voice, Wording};
+pub use minhash::meeting_keys;
 
 use crate::config::{Recipe, TRAIN};
 use crate::manifest::Share;
-use crate::processor::{random, random_fraction};
+use crate::processor::{Reject, random, random_fraction};
 use disk::{ItemWriter, Sorter};
+use mix::Mixture;
 use spool::{Entry, Index};
 
 /// Keep each use of the seed apart.
@@ -61,6 +69,7 @@ pub struct Selection {
 /// Why a record was left out.
 pub enum Dropped {
     CopyOf(Entry),
+    Contaminated(Reject),
     NotInMixture,
 }
 
@@ -76,83 +85,151 @@ fn splits(recipe: &Recipe) -> Vec<(String, f64)> {
     splits
 }
 
-/// Writes the picks into `folder`, from the spools of the `units`. Slices hold about `slice_bytes` each.
-pub fn select(
-    recipe: &Recipe,
-    units: Vec<PathBuf>,
-    folder: &Path,
-    slice_bytes: u64,
-    mut report: impl FnMut(&Entry, Dropped) -> Result<()>,
-) -> Result<Selection> {
-    let mut index = Index::new(units);
-    let splits = splits(recipe);
-    let split_of = |entry: &Entry| {
-        let point = random_fraction(random(recipe.seed, FOR_SPLIT), entry.prompt);
-        splits.iter().position(|(_, top)| point < *top).unwrap_or(splits.len() - 1) as u64
-    };
-    let lot = |row: u64| random(random(recipe.seed, FOR_MIX), row);
+/// What some records have, by their first rows. It is asked about rows in rising order.
+struct ByRow<I: Iterator>(Peekable<I>);
 
-    let survivors = folder.join("survivors");
-    let mut kept = ItemWriter::create(&survivors)?;
-    let mut mixture = recipe.mixes().then(|| mix::Mixture::new(recipe));
-    let mut copies = dedup::copies(recipe.dedup, &mut index, folder)?.peekable();
-    let mut is_copy = false;
-    for entry in index.entries() {
-        let entry = entry?;
-        if entry.starts_record != 0 {
-            let original =
-                copies.next_if(|copy| copy.as_ref().map_or(true, |[row, _]| *row == entry.row)).transpose()?;
-            is_copy = original.is_some();
-            original.map(|[_, original]| report(&entry, Dropped::CopyOf(index.entry(original)?))).transpose()?;
+impl<T, I: Iterator<Item = io::Result<(u64, T)>>> ByRow<I> {
+    fn take(&mut self, row: u64) -> io::Result<Option<T>> {
+        while let Some(item) = self.0.next_if(|item| item.as_ref().map_or(true, |(at, _)| *at <= row)) {
+            let (at, found) = item?;
+            if at == row {
+                return Ok(Some(found));
+            }
         }
-        if !is_copy {
-            kept.push(&entry)?;
-            mixture
-                .iter_mut()
-                .filter(|_| split_of(&entry) == 0)
-                .for_each(|mixture| mixture.count(&entry, lot(entry.row)));
-        }
+        Ok(None)
     }
-    kept.finish()?;
-    mixture.as_mut().map(|mixture| mixture.decide(recipe)).transpose()?;
+}
 
-    let mut picks = Sorter::new(folder);
-    // The first row of the current record, until one of its rows is picked.
-    let mut unpicked: Option<Entry> = None;
-    for entry in read_items::<Entry>(&survivors, 0)? {
-        let entry = entry?;
-        if entry.starts_record != 0 {
-            unpicked.replace(entry).map(|record| report(&record, Dropped::NotInMixture)).transpose()?;
-        }
-        let split = split_of(&entry);
-        for epoch in
-            0..mixture.as_mut().filter(|_| split == 0).map_or(1, |mixture| mixture.copies(&entry, lot(entry.row)))
-        {
-            let order =
-                if recipe.shuffle { random(random(random(recipe.seed, FOR_SHUFFLE), epoch), entry.row) } else { epoch };
-            picks.push(Pick {
-                split,
-                order,
-                unit: entry.unit.into(),
-                offset: entry.offset,
-                bytes: entry.bytes,
-                counts_record: unpicked.take().is_some().into(),
-            })?;
-        }
-    }
-    unpicked.map(|record| report(&record, Dropped::NotInMixture)).transpose()?;
-    std::fs::remove_file(survivors)?;
+pub struct Selector<'s> {
+    pub recipe: &'s Recipe,
+    pub evaluation: Option<&'s ContaminationIndex>,
+    /// How many records the spools hold.
+    pub records: u64,
+    /// Where the picks are written.
+    pub folder: &'s Path,
+    pub report: &'s mut dyn FnMut(&Entry, Dropped) -> Result<()>,
+}
 
-    let (mut file, mut slices) = (ItemWriter::create(&folder.join(PICKS))?, Vec::<Slice>::new());
-    for (number, pick) in (0..).zip(picks.sorted()?) {
-        let pick = pick?;
-        file.push(&pick)?;
-        let split = &splits[pick.split as usize].0;
-        match slices.last_mut().filter(|slice| slice.split == *split && slice.bytes < slice_bytes) {
-            Some(slice) => (slice.picks.end, slice.bytes) = (number + 1, slice.bytes + pick.bytes),
-            None => slices.push(Slice { split: split.clone(), picks: number..number + 1, bytes: pick.bytes }),
+impl Selector<'_> {
+    /// Picks rows from the spools of the `units`. Slices hold about `slice_bytes` each.
+    pub fn select(mut self, units: Vec<PathBuf>, slice_bytes: u64) -> Result<Selection> {
+        let seed = self.recipe.seed;
+        let (splits, survivors) = (splits(self.recipe), self.folder.join("survivors"));
+        let split_of = |entry: &Entry| {
+            let point = random_fraction(random(seed, FOR_SPLIT), entry.prompt);
+            splits.iter().position(|(_, top)| point < *top).unwrap_or(splits.len() - 1) as u64
+        };
+        let mut mixture = self.recipe.mixes().then(|| Mixture::new(self.recipe));
+        let mut file = ItemWriter::create(&survivors)?;
+        self.each_survivor(Index::new(units), |entry| {
+            if let Some(mixture) = mixture.as_mut().filter(|_| split_of(&entry) == 0) {
+                mixture.count(&entry, lot(seed, &entry));
+            }
+            file.push(&entry)
+        })?;
+        file.finish()?;
+        if let Some(mixture) = &mut mixture {
+            mixture.decide(self.recipe)?;
         }
+        let picks = self.pick(&survivors, split_of, mixture.as_mut())?;
+        std::fs::remove_file(survivors)?;
+
+        let (mut file, mut slices) = (ItemWriter::create(&self.folder.join(PICKS))?, Vec::<Slice>::new());
+        for (number, pick) in (0..).zip(picks.sorted()?) {
+            let pick = pick?;
+            file.push(&pick)?;
+            let split = &splits[pick.split as usize].0;
+            match slices.last_mut().filter(|slice| slice.split == *split && slice.bytes < slice_bytes) {
+                Some(slice) => (slice.picks.end, slice.bytes) = (number + 1, slice.bytes + pick.bytes),
+                None => slices.push(Slice { split: split.clone(), picks: number..number + 1, bytes: pick.bytes }),
+            }
+        }
+        file.finish()?;
+        Ok(Selection { slices, mixture: mixture.map(Mixture::shares).unwrap_or_default() })
     }
-    file.finish()?;
-    Ok(Selection { slices, mixture: mixture.map(mix::Mixture::shares).unwrap_or_default() })
+
+    /// Visits the rows of records that are neither leaks nor copies. Each is numbered across all units, so that random
+    /// choices do not depend on where those were cut.
+    fn each_survivor(&mut self, mut index: Index, mut visit: impl FnMut(Entry) -> io::Result<()>) -> Result<()> {
+        let (mut tally, evaluation, records) = (Tally::default(), self.evaluation, self.records);
+        if let Some(evaluation) = evaluation {
+            for record in index.overlaps() {
+                tally.count(evaluation, &record?.1);
+            }
+        }
+        let leaks = |index: &Index| {
+            let (mut overlaps, tally) = (ByRow(index.overlaps().peekable()), &tally);
+            move |row| io::Result::Ok(overlaps.take(row)?.and_then(|found| tally.leak(evaluation?, &found, records)))
+        };
+        let mut leak_in = leaks(&index);
+        let copies =
+            dedup::copies(self.recipe.dedup.as_ref(), &mut index, self.folder, |row| Ok(leak_in(row)?.is_some()))?;
+        let mut originals = ByRow(copies.sorted()?.map_ok(|[row, original]| (row, original)).peekable());
+        let (mut leak_in, mut is_dropped) = (leaks(&index), false);
+        for (number, entry) in (0..).zip(index.entries()) {
+            let entry = entry?;
+            if entry.starts_record != 0 {
+                let why = match originals.take(entry.row)? {
+                    Some(original) => Some(Dropped::CopyOf(index.entry(original)?)),
+                    None => leak_in(entry.row)?.map(Dropped::Contaminated),
+                };
+                is_dropped = why.is_some();
+                if let Some(why) = why {
+                    (self.report)(&entry, why)?;
+                }
+            }
+            if !is_dropped {
+                visit(Entry { row: number, ..entry })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn pick(
+        &mut self,
+        survivors: &Path,
+        split_of: impl Fn(&Entry) -> u64,
+        mut mixture: Option<&mut Mixture>,
+    ) -> Result<Sorter<Pick>> {
+        let (mut picks, seed) = (Sorter::new(self.folder), self.recipe.seed);
+        // The first row of the current record, until one of its rows is picked.
+        let mut unpicked: Option<Entry> = None;
+        for entry in read_items::<Entry>(survivors, 0)? {
+            let entry = entry?;
+            if entry.starts_record != 0
+                && let Some(record) = unpicked.replace(entry)
+            {
+                (self.report)(&record, Dropped::NotInMixture)?;
+            }
+            let split = split_of(&entry);
+            let epochs = match &mut mixture {
+                Some(mixture) if split == 0 => mixture.copies(&entry, lot(seed, &entry)),
+                _ => 1,
+            };
+            for epoch in 0..epochs {
+                let order = if self.recipe.shuffle {
+                    random(random(random(seed, FOR_SHUFFLE), epoch), entry.row)
+                } else {
+                    epoch
+                };
+                let Entry { unit, offset, bytes, .. } = entry;
+                picks.push(Pick {
+                    split,
+                    order,
+                    unit: unit.into(),
+                    offset,
+                    bytes,
+                    counts_record: unpicked.take().is_some().into(),
+                })?;
+            }
+        }
+        if let Some(record) = unpicked {
+            (self.report)(&record, Dropped::NotInMixture)?;
+        }
+        Ok(picks)
+    }
+}
+
+fn lot(seed: u64, entry: &Entry) -> u64 {
+    random(random(seed, FOR_MIX), entry.row)
 }

@@ -2,19 +2,21 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use bytemuck::{Pod, Zeroable};
 use itertools::Itertools;
 
 use super::disk::{ItemWriter, read_items};
-use super::{Pick, Signature};
+use super::{Overlap, Pick, Wording};
 use crate::processor::Rows;
 
 const ROWS: &str = "rows";
 const INDEX: &str = "index";
-const SIGNATURES: &str = "signatures";
+const MEETING_KEYS: &str = "keys";
+const WORDINGS: &str = "wordings";
+const OVERLAPS: &str = "overlaps.jsonl";
 /// A row's number is its unit's, then its own within that.
 const ROW_BITS: u32 = 40;
 
@@ -30,6 +32,8 @@ pub struct Entry {
     pub bytes: u64,
     pub tokens: u64,
     pub line: u64,
+    /// Where the record's [`Wording`] starts in its file, and its length, in words of four bytes.
+    pub wording: [u64; 2],
     pub unit: u32,
     pub source: u32,
     pub input: u32,
@@ -41,7 +45,10 @@ pub struct Entry {
 pub struct Spooled {
     bytes: Vec<u8>,
     entries: Vec<Entry>,
-    signatures: Vec<Signature>,
+    wordings: Vec<u32>,
+    /// Each with the number of its entry.
+    meeting_keys: Vec<(usize, u64)>,
+    overlaps: Vec<(usize, Vec<Overlap>)>,
 }
 
 /// Where a record was read.
@@ -56,7 +63,10 @@ pub struct Origin {
 pub struct RecordKeys {
     pub content: Option<u128>,
     pub prompt: Option<u64>,
-    pub signature: Option<Signature>,
+    pub wording: Wording,
+    pub meeting_keys: Vec<u64>,
+    /// With the evaluation set, where they may yet prove to be stock wording.
+    pub overlaps: Vec<Overlap>,
 }
 
 impl Spooled {
@@ -81,7 +91,14 @@ impl Spooled {
                 starts_record: (row == 0).into(),
                 ..Entry::default()
             });
-            self.signatures.extend(keys.signature);
+        }
+        if let Some(entry) = self.entries.get_mut(first) {
+            entry.wording = [self.wordings.len() as u64, keys.wording.0.len() as u64];
+            self.wordings.extend(keys.wording.0);
+            self.meeting_keys.extend(keys.meeting_keys.iter().map(|key| (first, *key)));
+            if !keys.overlaps.is_empty() {
+                self.overlaps.push((first, keys.overlaps));
+            }
         }
         let content: [u64; 2] =
             bytemuck::cast(keys.content.unwrap_or_else(|| xxhash_rust::xxh3::xxh3_128(&self.bytes[start..])));
@@ -95,32 +112,54 @@ impl Spooled {
 pub struct SpoolWriter {
     rows: File,
     index: ItemWriter,
-    signatures: ItemWriter,
+    meeting_keys: ItemWriter,
+    wordings: File,
+    overlaps: BufWriter<File>,
     unit: u32,
     count: u64,
     offset: u64,
+    wording_offset: u64,
 }
 
 impl SpoolWriter {
     pub fn create(folder: &Path, unit: usize) -> io::Result<Self> {
-        let (index, signatures) =
-            (ItemWriter::create(&folder.join(INDEX))?, ItemWriter::create(&folder.join(SIGNATURES))?);
-        Ok(Self { rows: File::create(folder.join(ROWS))?, index, signatures, unit: unit as u32, count: 0, offset: 0 })
+        Ok(Self {
+            rows: File::create(folder.join(ROWS))?,
+            index: ItemWriter::create(&folder.join(INDEX))?,
+            meeting_keys: ItemWriter::create(&folder.join(MEETING_KEYS))?,
+            wordings: File::create(folder.join(WORDINGS))?,
+            overlaps: BufWriter::new(File::create(folder.join(OVERLAPS))?),
+            unit: unit as u32,
+            count: 0,
+            offset: 0,
+            wording_offset: 0,
+        })
     }
 
     pub fn append(&mut self, spooled: Spooled) -> io::Result<()> {
-        for entry in spooled.entries {
-            let row = u64::from(self.unit) << ROW_BITS | self.count;
-            self.index.push(&Entry { row, unit: self.unit, offset: self.offset + entry.offset, ..entry })?;
-            self.count += 1;
+        let first_row = u64::from(self.unit) << ROW_BITS | self.count;
+        for (row, entry) in (first_row..).zip(&spooled.entries) {
+            let wording = [self.wording_offset + entry.wording[0], entry.wording[1]];
+            self.index.push(&Entry { row, unit: self.unit, offset: self.offset + entry.offset, wording, ..*entry })?;
         }
-        spooled.signatures.iter().try_for_each(|signature| self.signatures.push(signature))?;
+        for (entry, key) in spooled.meeting_keys {
+            self.meeting_keys.push(&[key, first_row + entry as u64])?;
+        }
+        for (entry, overlaps) in spooled.overlaps {
+            serde_json::to_writer(&mut self.overlaps, &(first_row + entry as u64, overlaps))?;
+            self.overlaps.write_all(b"\n")?;
+        }
+        self.count += spooled.entries.len() as u64;
         self.offset += spooled.bytes.len() as u64;
+        self.wording_offset += spooled.wordings.len() as u64;
+        self.wordings.write_all(bytemuck::cast_slice(&spooled.wordings))?;
         self.rows.write_all(&spooled.bytes)
     }
 
-    pub fn finish(self) -> io::Result<()> {
-        self.index.finish().and(self.signatures.finish())
+    pub fn finish(mut self) -> io::Result<()> {
+        self.overlaps.flush()?;
+        self.index.finish()?;
+        self.meeting_keys.finish()
     }
 }
 
@@ -144,12 +183,28 @@ impl Index {
         self.all(INDEX)
     }
 
-    pub fn signatures(&self) -> impl Iterator<Item = io::Result<Signature>> + use<> {
-        self.all(SIGNATURES)
+    /// Each with the first row of its record.
+    pub fn meeting_keys(&self) -> impl Iterator<Item = io::Result<[u64; 2]>> + use<> {
+        self.all(MEETING_KEYS)
+    }
+
+    /// The first row of each record that has overlaps, with those, in rising order.
+    pub fn overlaps(&self) -> impl Iterator<Item = io::Result<(u64, Vec<Overlap>)>> + use<> {
+        let units = self.units.clone();
+        let lines = |file| serde_json::Deserializer::from_reader(BufReader::new(file)).into_iter();
+        (0..units.len())
+            .map(move |unit| File::open(units[unit].join(OVERLAPS)).map(lines))
+            .flatten_ok()
+            .map(|line| Ok(line??))
+    }
+
+    /// One for another thread.
+    pub fn another(&self) -> Self {
+        Self::new(self.units.clone())
     }
 
     fn read(&mut self, unit: usize, name: &'static str, offset: u64, into: &mut [u8]) -> io::Result<()> {
-        const MOST_OPEN: usize = 8;
+        const MOST_OPEN: usize = 4;
         if !self.open.contains_key(&(unit, name)) {
             if self.open.len() == MOST_OPEN {
                 self.open.clear();
@@ -161,18 +216,17 @@ impl Index {
         file.read_exact(into)
     }
 
-    fn item<T: Pod>(&mut self, name: &'static str, row: u64) -> io::Result<T> {
-        let mut item = T::zeroed();
-        let offset = (row % (1 << ROW_BITS)) * size_of::<T>() as u64;
-        self.read((row >> ROW_BITS) as usize, name, offset, bytemuck::bytes_of_mut(&mut item)).map(|()| item)
-    }
-
     pub fn entry(&mut self, row: u64) -> io::Result<Entry> {
-        self.item(INDEX, row)
+        let (mut entry, offset) = (Entry::default(), (row % (1 << ROW_BITS)) * size_of::<Entry>() as u64);
+        self.read((row >> ROW_BITS) as usize, INDEX, offset, bytemuck::bytes_of_mut(&mut entry))?;
+        Ok(entry)
     }
 
-    pub fn signature(&mut self, row: u64) -> io::Result<Signature> {
-        self.item(SIGNATURES, row)
+    pub fn wording(&mut self, row: u64) -> io::Result<Wording> {
+        let Entry { unit, wording: [start, length], .. } = self.entry(row)?;
+        let mut words = vec![0; length as usize];
+        self.read(unit as usize, WORDINGS, 4 * start, bytemuck::cast_slice_mut(&mut words))?;
+        Ok(Wording(words))
     }
 
     /// Appends the picked rows to `out`.

@@ -39,11 +39,12 @@ pub struct ContentReader<'m, 'a> {
     /// Tool results that stand among the parts, as messages of their own.
     pub results: Vec<Message<'a>>,
     pub ledger: &'m mut Ledger,
+    follows_call: bool,
 }
 
 impl<'m, 'a> ContentReader<'m, 'a> {
     pub fn new(message: &'m mut Message<'a>, ledger: &'m mut Ledger) -> Self {
-        Self { message, results: Vec::new(), ledger }
+        Self { message, results: Vec::new(), ledger, follows_call: false }
     }
 
     pub fn content(&mut self, content: &'a Value<'a>) -> Result<(), Reject> {
@@ -125,6 +126,12 @@ impl<'m, 'a> ContentReader<'m, 'a> {
             | "summary_text" => {
                 is_reasoning |= ["reasoning", "thinking", "reasoning_text", "summary_text"].contains(&&*kind);
                 if let Some(body) = members.take(&["text", "value", "content", &kind]) {
+                    // Other parts run on from each other, but these are paragraphs.
+                    let is_paragraph = kind == "summary_text" || std::mem::take(&mut self.follows_call);
+                    let text = if is_reasoning { &mut self.message.reasoning } else { &mut self.message.content };
+                    if is_paragraph && text.ends_with(|last: char| !last.is_whitespace()) {
+                        text.to_mut().push_str("\n\n");
+                    }
                     pieces.push(self.append(body, is_reasoning, is_last)?);
                 }
             }
@@ -132,6 +139,7 @@ impl<'m, 'a> ContentReader<'m, 'a> {
             "redacted_thinking" => {}
             "tool_call" | "function_call" | "functionCall" | "tool_use" => {
                 let before = self.message.tool_calls.len();
+                self.follows_call = true;
                 match members.take(&["text", "value", "content", &kind, "function_call"]) {
                     Some(calls) => tools::read_calls(calls, self.message, self.ledger)?,
                     None => {

@@ -19,14 +19,17 @@ pub const PASSAGES: &[&str] = &[
     "文章", "材料", "背景", "上下文",
 ];
 /// The ways in which a question's options are named, each in the order A to J.
-pub const LETTERED: [&[&str]; 2] = [
+pub const LETTERED: [&[&str]; 5] = [
     &["A", "B", "C", "D", "E", "F", "G", "H", "I", "J"],
     &[
         "option_a", "option_b", "option_c", "option_d", "option_e", "option_f", "option_g", "option_h", "option_i",
         "option_j",
     ],
+    &["optiona", "optionb", "optionc", "optiond", "optione"],
+    &["option1", "option2", "option3", "option4", "option5"],
+    &["opa", "opb", "opc", "opd", "ope"],
 ];
-pub const CHOICES: &[&str] = &["choices", "options"];
+pub const CHOICES: &[&str] = &["choices", "options", "选项"];
 /// The first that is present is the reply.
 pub const ANSWERS: &[&str] = &["output", "response", "completion", "solution", "answer", "target", "targets"];
 /// The [`ANSWERS`] that can only be a reply. The others may be a reference to check one against.
@@ -54,7 +57,7 @@ pub const CHOSEN: &[&str] = &["chosen", "chosen_messages", "chosen_response", "r
 pub const REJECTED: &[&str] =
     &["rejected", "rejected_messages", "rejected_response", "response_rejected", "non_preferred_output"];
 /// Fields that say how good each of a list of replies is, the higher the better.
-pub const SCORES: &[&str] = &["scores", "score", "rewards", "reward", "ratings", "rating"];
+pub const SCORES: &[&str] = &["scores", "score", "rewards", "reward", "ratings", "rating", "评分", "分数"];
 pub const MEDIA: &[&str] =
     &["images", "image", "videos", "video", "audios", "audio", "image_url", "image_path", "video_url", "audio_url"];
 pub const TEMPLATE_ARGUMENTS: &str = "chat_template_kwargs";

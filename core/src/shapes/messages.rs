@@ -159,7 +159,17 @@ impl<'a> ListReader<'_, 'a> {
         let is_item_type = |kind: &Value| matches!(kind, Value::Str(kind) if ["message", "function_call", "function_call_output", "reasoning"].contains(&&**kind));
         let kind = members.take_if(&["type"], is_item_type).inspect(|kind| self.ledger.read(kind)).and_then(as_text);
         let role = members.take(ROLE_KEYS).inspect(|role| self.ledger.read(role));
+        // OpenAI's Harmony writes reasoning as a message of its own.
+        let is_analysis = |channel: &Value| matches!(channel, Value::Str(channel) if channel == "analysis");
+        let is_own_words = role.and_then(as_text).as_deref() == Some("assistant")
+            && !members.has(CALL_KEYS)
+            && !members.has(&["recipient"]);
+        let analysis = members
+            .take_if(&["channel"], |channel| is_own_words && is_analysis(channel))
+            .inspect(|channel| self.ledger.read(channel));
+        let is_reasoning = analysis.is_some() || role.is_none() && kind.as_deref() == Some("reasoning");
         let (mut message, joins_reply) = match (role, kind.as_deref()) {
+            _ if is_reasoning => (Some(self.reasoning_item(members)?), false),
             (Some(role), _) => {
                 let name = as_text(role).ok_or_else(|| {
                     Reject::malformed("bad_message", "has a list or an object as its role")
@@ -178,7 +188,6 @@ impl<'a> ListReader<'_, 'a> {
                 members.left.iter().for_each(|(_, value)| self.ledger.leave(value, Place::Message(Role::Tool)));
                 (Some(tool_result(members, self.ledger)?), false)
             }
-            (None, Some("reasoning")) => (Some(self.reasoning_item(members)?), false),
             // Gemini lets a user's turn go without its role.
             (None, _) if members.has(&["parts"]) => (self.message("user".into(), members)?, false),
             (None, _) => return self.exchange(members, switch),
@@ -195,7 +204,7 @@ impl<'a> ListReader<'_, 'a> {
                 _ => self.messages.push(message),
             }
         }
-        self.awaits_reply = role.is_none() && kind.as_deref() == Some("reasoning");
+        self.awaits_reply = is_reasoning;
         Ok(())
     }
 
@@ -356,7 +365,8 @@ fn role_and_content<'a>(item: &'a Value<'a>) -> Option<(Role, &'a Value<'a>)> {
 
 /// Some sets keep a setting under a name for reasoning, or repeat there what the reply holds.
 pub fn is_reasoning(value: &Value, reply: &Message) -> bool {
-    const SETTINGS: [&str; 10] = ["", "on", "off", "true", "false", "none", "minimal", "low", "medium", "high"];
+    const SETTINGS: [&str; 12] =
+        ["", "yes", "no", "on", "off", "true", "false", "none", "minimal", "low", "medium", "high"];
     match value {
         Value::Str(text) => {
             let is_inline = reply.content.contains(THINK_CLOSES) || reply.content.trim_start().starts_with(text.trim());

@@ -12,6 +12,7 @@ mod other;
 mod pairs;
 mod prompts;
 mod question;
+mod stray_switches;
 mod switches;
 mod tools;
 mod transcript;
@@ -19,13 +20,14 @@ mod transcript;
 use std::borrow::Cow;
 
 pub use fields::{
-    DOCUMENTS, LISTS, SOURCES, TAGS, TARGETS, TOOLS, WORDS, fields, may_hold_list, may_hold_messages, overruled,
+    DOCUMENTS, LISTS, MEDIA, SOURCES, TAGS, TARGETS, TOOLS, WORDS, fields, may_hold_list, may_hold_messages, overruled,
 };
 pub use messages::{ROLE_KEYS, is_message};
-pub use objections::{FALSE_LABEL, null_line, objection, unread_prose};
+pub use objections::{null_line, objection, unread_prose};
 pub use other::other;
 pub use pairs::{trainer_answer, trainer_prompt};
-pub use switches::{Scalar, may_be_switch, spelled_scalar};
+pub use stray_switches::FALSE_LABEL;
+pub use switches::{Scalar, check_is_trained_whole, may_be_switch, names as switch_names, spelled_scalar};
 
 pub use crate::example::Pair;
 use crate::example::{Example, Ledger, Shape};

@@ -1,15 +1,12 @@
 //! Which unread keys could change what is trained. Those reject their record; all others are only counted.
 
-use super::fields::{REPLIES, TOOLS};
+use super::fields::{REASONING, REPLIES, TOOLS, is_empty};
 use super::messages::CONTENT_KEYS;
-use super::switches::{self, may_be_switch, number};
+use super::stray_switches::{false_label, switch};
 use super::tools::ARGUMENTS;
 use crate::example::{Example, Place, Unread};
 use crate::processor::names::{Topic, Topics, among};
-use crate::processor::{Message, Reject, Role, Value, as_text};
-
-/// The reason for a record that is marked as a bad example.
-pub const FALSE_LABEL: &str = "false_label";
+use crate::processor::{Conversation, Message, Reject, Role, Value, field};
 
 /// Text as a YAML key or value.
 fn yaml(text: &str) -> String {
@@ -24,7 +21,7 @@ pub fn null_line(path: &str) -> String {
 }
 
 /// The line that gives the key at `path` the name `name`.
-fn rename_line(unread: &Unread, name: &str) -> String {
+pub fn rename_line(unread: &Unread, name: &str) -> String {
     if !unread.path.contains('*') {
         // Other records may lack it.
         return format!("`fields: {{{name}: {}}}`", yaml(&format!("{}?", unread.path)));
@@ -36,10 +33,12 @@ fn rename_line(unread: &Unread, name: &str) -> String {
 /// Why a record cannot be used while this key stays unread, if there is such a reason.
 pub fn objection(unread: &Unread, example: &Example) -> Option<Reject> {
     let (key, topics) = (unread.key(), Topics::of(unread.key()));
-    if topics.is_identifier() || unread.place == Place::TemplateArguments {
+    if topics.is_identifier() || unread.place == Place::TemplateArguments && !holds_tools(unread, topics) {
         return None;
     }
-    if let Some(reject) = false_label(unread, example).or_else(|| switch(unread, example)) {
+    if let Some(reject) =
+        false_label(unread, example).or_else(|| switch(unread, example)).or_else(|| inside(unread, example))
+    {
         return Some(reject);
     }
     let conversation = example.conversation().filter(|_| !topics.is_metadata())?;
@@ -58,7 +57,9 @@ pub fn objection(unread: &Unread, example: &Example) -> Option<Reject> {
         } else if holds_tools(unread, topics) {
             let is_list = is_on_record && !key.to_lowercase().contains("call") && conversation.tools.is_empty();
             ("tools or tool calls", is_list.then_some("tools"))
-        } else if topics.has(Topic::Reasoning)
+        } else if is_context(unread, conversation) && says_more(is_on_record && key == "documents") {
+            ("part of the prompt", (is_on_record && key.ends_with("history")).then_some("history"))
+        } else if (topics.has(Topic::Reasoning) || key == "tool_plan")
             && is_trained
             && (is_on_reply || is_beside_conversation != is_about_a_side)
             && says_more(true)
@@ -87,13 +88,54 @@ pub fn objection(unread: &Unread, example: &Example) -> Option<Reject> {
     Some(Reject::malformed("unread_field", format!("{reader} `{}`, which may hold {what}", unread.path)).help(help))
 }
 
+/// Frameworks wrap calls and reasoning in objects of their own, such as `additional_kwargs`. On a record, such an object may
+/// hold a judge's reasoning.
+fn inside(unread: &Unread, example: &Example) -> Option<Reject> {
+    let Value::Object(members) = &unread.value else { return None };
+    let is_on_reply = unread.place == Place::Message(Role::Assistant);
+    let has_tools = example.conversation().is_some_and(|conversation| !conversation.tools.is_empty());
+    for (key, value) in members.iter().filter(|(_, value)| !is_empty(value)) {
+        let has_calls = || example.messages().any(Message::has_calls);
+        let counts = match is_on_reply {
+            true => among(REASONING, key) || among(&["tool_calls", "function_call"], key) && !has_calls(),
+            false => among(TOOLS, key) && !has_tools && has_calls(),
+        };
+        let member = Unread { path: format!("{}.{key}", unread.path), place: unread.place, value: value.clone() };
+        if let Some(reject) = counts.then(|| objection(&member, example)).flatten() {
+            return Some(reject.help(format!("to leave it out, write {}", null_line(&member.path))));
+        }
+    }
+    None
+}
+
+/// Earlier turns, retrieved documents, or the options that a reply of one letter picks from.
+fn is_context(unread: &Unread, conversation: &Conversation) -> bool {
+    let is_letter = |reply: &Message| matches!(reply.content.trim().as_bytes(), [b'A'..=b'J']);
+    match unread.place {
+        Place::Record => {
+            among(&["documents", "chat_history", "dialogue_history", "conversation_history"], unread.key())
+                || unread.key().ends_with("_a") && conversation.messages.last().is_some_and(is_letter)
+        }
+        place => place == Place::Message(Role::User) && among(&["context", "documents"], unread.key()),
+    }
+}
+
 fn holds_tools(unread: &Unread, topics: Topics) -> bool {
+    let is_call = |item: &Value| field(item, "name").is_some() && field(item, "arguments").is_some();
+    if unread.place == Place::Message(Role::Assistant)
+        && matches!(&unread.value, Value::Array(items) if items.iter().any(is_call))
+    {
+        return true;
+    }
     if !topics.has(Topic::Tools) || among(&["tool_choice", "tool_config", "toolConfig"], unread.key()) {
         return false;
     }
     match &unread.value {
         Value::Object(_) => true,
-        Value::Array(items) => items.iter().any(|item| matches!(item, Value::Object(_))),
+        Value::Array(items) => items.iter().any(|item| match item {
+            Value::Str(text) => text.contains("{\"") || text.contains("{'"),
+            _ => matches!(item, Value::Object(_)),
+        }),
         Value::Str(text) => {
             let is_json = text.trim_start().trim_start_matches('[').trim_start().starts_with('{');
             is_json
@@ -101,116 +143,6 @@ fn holds_tools(unread: &Unread, topics: Topics) -> bool {
                 || among(&["function_calls", "tool_calls"], unread.key())
         }
         _ => false,
-    }
-}
-
-/// Unpaired preference data marks its bad replies so, and sft would train them.
-fn false_label(unread: &Unread, example: &Example) -> Option<Reject> {
-    let path = &unread.path;
-    if !matches!(example, Example::Conversation(_)) || !among(&["label", "kto_tag", "desirable"], path) {
-        return None;
-    }
-    let condition = match (&unread.value, number(&unread.value)) {
-        (Value::Str(word), _) if among(&["no", "bad", "undesirable", "rejected"], word) => {
-            format!("\"{path} != '{word}'\"")
-        }
-        (_, Some(0.0)) => path.clone(),
-        _ => return None,
-    };
-    let shown = as_text(&unread.value).unwrap_or_default();
-    Some(Reject::malformed(FALSE_LABEL, format!("`{path}` is {shown}, which may mark the reply as a bad one")).help(format!(
-        "to train only the good ones, write `steps: [filter: {{when: {condition}}}]`; if it means something else, {}",
-        null_line(path)
-    )))
-}
-
-fn switch(unread: &Unread, example: &Example) -> Option<Reject> {
-    let has_replies = matches!(example, Example::Conversation(_) | Example::Pair(_));
-    let is_on_record = unread.place == Place::Record;
-    // Nothing in the messages of a prompt is trained.
-    if !has_replies && !is_on_record {
-        return None;
-    }
-    let is_false_label = !is_on_record && among(&["label"], unread.key()) && number(&unread.value) == Some(0.0);
-    let own = is_false_label || changes_loss(unread.key(), &unread.value, has_replies, is_on_record);
-    let path = if own { unread.path.clone() } else { format!("{}.{}", unread.path, inner_switch(&unread.value)?) };
-
-    let mut help = format!("if it is none, write {}", null_line(&path));
-    let topics = Topics::of(unread.key());
-    match (number(&unread.value), &unread.value) {
-        _ if !own || topics.has(Topic::Mask) && !switches::is_known(unread.key()) => {}
-        (Some(_), _) if !has_replies && is_one_name(&path) => {
-            let condition = if means_off(topics) { format!("not {path}") } else { path.clone() };
-            help = format!(
-                "write {}; to leave such records out, add `steps: [filter: {{when: {condition}}}]`",
-                null_line(&path)
-            );
-        }
-        (Some(weight), _) if has_replies && weight >= 0.0 => {
-            let name = if means_off(topics) { "masked" } else { "loss_weight" };
-            help = format!("to apply it, write {}; {help}", rename_line(unread, name));
-        }
-        (_, Value::Array(_)) if has_replies && is_on_record => {
-            help = format!("`loss_mask` on a conversation takes a number for each message or for each reply; {help}");
-        }
-        _ => {}
-    }
-    Some(
-        Reject::malformed(
-            "unread_switch",
-            format!("`{path}` looks like a loss switch, and cannot be applied as it is"),
-        )
-        .help(help),
-    )
-}
-
-fn is_one_name(path: &str) -> bool {
-    path.chars().all(|character| character.is_ascii_alphanumeric() || character == '_')
-}
-
-/// Whether true leaves something out, as in `do_not_train` and `skip`.
-fn means_off(topics: Topics) -> bool {
-    topics.has(Topic::Negation) != topics.has(Topic::Exclusion)
-}
-
-/// Whether a key is named like a switch, and has a value that would not leave the loss as it is.
-fn changes_loss(key: &str, value: &Value, has_replies: bool, is_on_record: bool) -> bool {
-    if !may_be_switch(key) {
-        return false;
-    }
-    let (topics, is_known) = (Topics::of(key), switches::is_known(key));
-    match (number(value), value) {
-        // A bare `mask` means the loss in some sets and its opposite in others.
-        (Some(0.0 | 1.0), _) if topics.has(Topic::Mask) && !is_known => has_replies,
-        (Some(number @ (0.0 | 1.0)), _) => (number == 1.0) == means_off(topics),
-        // On a document, another number is a measure of it.
-        (Some(number), _) => has_replies && (is_known || topics.has(Topic::Weight) && number.abs() <= 10.0),
-        (_, Value::Array(items)) => {
-            let is_about_loss = has_replies || topics.has(Topic::Loss);
-            let is_word = |item: &Value| matches!(item, Value::Str(_)) && !topics.has(Topic::Loss);
-            is_about_loss && !items.iter().all(|item| number(item) == Some(1.0) && !means_off(topics) || is_word(item))
-        }
-        (_, Value::Object(entries)) => {
-            is_known && !is_on_record
-                || entries.iter().any(|(_, value)| *value == Value::Bool(false)) && topics.has(Topic::Loss)
-        }
-        // On a record, `training: "SFT"` and `weight: "70 kg"` are common.
-        _ => is_known && (!is_on_record || has_replies && (key.contains("loss") || key == "train_on")),
-    }
-}
-
-/// The path of a switch that is off, somewhere inside an unread value.
-fn inner_switch(value: &Value) -> Option<String> {
-    match value {
-        Value::Array(items) => items.iter().find_map(inner_switch).map(|path| format!("*.{path}")),
-        Value::Object(entries) => entries.iter().find_map(|(key, value)| {
-            let is_switch = matches!(value, Value::Bool(_) | Value::Int(0 | 1) | Value::Float(0.0));
-            if is_switch && switches::is_known(key) && changes_loss(key, value, false, true) {
-                return Some(key.to_string());
-            }
-            inner_switch(value).map(|path| format!("{key}.{path}"))
-        }),
-        _ => None,
     }
 }
 
@@ -290,7 +222,7 @@ mod tests {
     #[test]
     fn ids_times_and_flags_never_do() {
         for key in [
-            r#""train_id": 0,"#,
+            r#""train_id": 0, "in_gsm8k_train": false, "pii_masked": true,"#,
             r#""created_at": "2026-03-01 09:00","#,
             r#""toxic": false, "redacted": true,"#,
             r#""moderation": {"flagged": false, "scores": {"hate": 0}},"#,

@@ -86,9 +86,11 @@ fn rank<'a>(
         _ => (None, None),
     };
     let mut named = fields.record.entries().iter().filter(|(key, _)| fields.get(key).is_some());
-    let verdict = named.find(|(key, _)| {
+    let verdict = named.find(|(key, value)| {
         let topics = Topics::of(key);
-        topics.has(Topic::Score) && (topics.is_identifier() || !topics.is_metadata())
+        let is_measure = topics.is_metadata() && !matches!(value, Value::Object(_));
+        key != name && !is_measure && has_number_for_each(value, replies.len())
+            || topics.has(Topic::Score) && (topics.is_identifier() || !topics.is_metadata())
     });
     let problem = |problem: String| Reject::malformed("unclear_pair", problem);
     match (replies, scores.as_deref(), verdict) {
@@ -114,6 +116,16 @@ fn rank<'a>(
         _ => Err(problem(format!("`{name}` holds {} replies, and a pair has two", replies.len())).help(format!(
             "if they are ranked with the best first, write `fields: {{chosen: {name}.0, rejected: {name}.1}}`"
         ))),
+    }
+}
+
+fn has_number_for_each(value: &Value, replies: usize) -> bool {
+    match value {
+        Value::Array(items) => items.len() == replies && items.iter().all(|item| switches::number(item).is_some()),
+        Value::Object(members) => {
+            members.iter().any(|(key, member)| !Topics::of(key).is_metadata() && has_number_for_each(member, replies))
+        }
+        _ => false,
     }
 }
 

@@ -63,10 +63,15 @@ fn passage<'a>(value: &'a Value<'a>) -> Option<Cow<'a, str>> {
     }
 }
 
+/// The names of the fields that hold an option each, if there are such.
+fn lettered_names(fields: &Fields) -> &'static [&'static str] {
+    let has = |name: &&str| fields.get(name).is_some();
+    LETTERED.into_iter().find(|names| has(&names[0]) && names[1..3].iter().any(has)).unwrap_or_default()
+}
+
 fn options<'a>(fields: &Fields<'a, '_>) -> Result<Vec<QuestionPart<'a>>, Reject> {
     let mut options = Vec::new();
-    let lettered = LETTERED.into_iter().find(|names| names[..2].iter().all(|name| fields.get(name).is_some()));
-    for (letter, name) in ('A'..).zip(lettered.unwrap_or_default()) {
+    for (letter, name) in ('A'..).zip(lettered_names(fields)) {
         let Some(value) = fields.get(name) else { continue };
         let text = as_text(value).ok_or_else(|| not_text(name, value))?;
         if !text.is_empty() {
@@ -83,6 +88,14 @@ fn options<'a>(fields: &Fields<'a, '_>) -> Result<Vec<QuestionPart<'a>>, Reject>
             if entries.len() == 2 && labels.len() == texts.len() =>
         {
             labels.iter().map(as_text).zip(texts.iter()).collect()
+        }
+        // These are settings, such as a temperature.
+        (Value::Object(entries), ..)
+            if entries
+                .iter()
+                .any(|(key, item)| key.chars().count() > 3 && !matches!(item, Value::Str(_) | Value::Array(_))) =>
+        {
+            Vec::new()
         }
         (Value::Object(entries), ..) => {
             entries.iter().map(|(letter, item)| (Some(Cow::from(&**letter)), item)).collect()
@@ -129,14 +142,29 @@ pub fn join<'a>(parts: &[QuestionPart<'a>]) -> Cow<'a, str> {
 
 /// Options are shown with letters, so an answer that gives one's place becomes its letter. None if it gives no place.
 pub fn lettered_reply(fields: &Fields, name: &str, answer: &Value) -> Result<Option<Message<'static>>, Reject> {
-    let Some((_, Value::Array(options))) = fields.first_of(CHOICES) else { return Ok(None) };
+    let in_fields: Vec<Value> = lettered_names(fields).iter().filter_map(|name| fields.get(name).cloned()).collect();
+    let options: &[Value] = match fields.first_of(CHOICES) {
+        Some((_, Value::Array(options))) => options,
+        _ if in_fields.is_empty() => return Ok(None),
+        _ => &in_fields,
+    };
     let Some(index) = number(answer).filter(|number| number.fract() == 0.0 && !matches!(answer, Value::Bool(_))) else {
         return Ok(None);
     };
     let is_equal = |option: &Value| as_text(option).is_some_and(|text| text.trim().parse() == Ok(index));
     let is_an_option = options.iter().any(is_equal);
     let place = options.get(index as usize).filter(|_| index >= 0.0);
+    if index < 0.0 && !is_an_option {
+        return Err(Reject::malformed(
+            "wrong_type",
+            format!("`{name}` is {index}, which marks a question with no known answer"),
+        )
+        .help(format!("leave such records out with `steps: [filter: {{when: {name} >= 0}}]`")));
+    }
     let problem = match (answer, place) {
+        // Beside options in fields of their own, some sets count from 0 and some from 1.
+        _ if !in_fields.is_empty() && is_an_option => return Ok(None),
+        _ if !in_fields.is_empty() => "but the options are shown with letters".to_owned(),
         (Value::Int(_), Some(option)) if is_equal(option) || !is_an_option => {
             return Ok(Some(Message::new(Role::Assistant, char::from(b'A' + index as u8).to_string())));
         }

@@ -6,7 +6,7 @@ use super::fields::Fields;
 use super::members::Members;
 use crate::example::{Ledger, Place};
 use crate::processor::names::{Topic, Topics, among};
-use crate::processor::{Message, Part, Reject, Role, Value};
+use crate::processor::{Message, Part, Record, Reject, Role, Value};
 
 /// True trains.
 #[rustfmt::skip]
@@ -15,7 +15,7 @@ const ON: &[&str] = &[
     "calculate_loss", "has_loss", "with_loss",
 ];
 /// True does not train.
-const OFF: &[&str] = &["masked", "no_loss", "skip_loss", "ignore_loss", "do_not_train"];
+const OFF: &[&str] = &["masked", "no_loss", "skip_loss", "ignore_loss", "do_not_train", "context_only"];
 /// Any number from 0 up.
 #[rustfmt::skip]
 const WEIGHTS: &[&str] = &[
@@ -242,6 +242,24 @@ impl ItemSwitch {
             message.weigh(Part::Whole, self.weight);
         }
     }
+}
+
+/// For a processor that trains all of a record or none: drops one that is switched off, and rejects one with a weight.
+pub fn check_is_trained_whole(record: &Record) -> Result<(), Reject> {
+    for (key, value) in record.entries() {
+        match weight(key, value) {
+            None | Some(1.0) => {}
+            Some(0.0) => return Err(Reject::dropped("no_trained_token")),
+            Some(_) => {
+                return Err(Reject::malformed(
+                    "weights_not_carried",
+                    format!("`{key}` is a weight, which this output cannot carry"),
+                )
+                .help(format!("to train at full weight, write {}", super::null_line(key))));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Applies the record's own switches to its replies. A bare `weight` other than 0 or 1 stays unread, since it may be a

@@ -28,7 +28,7 @@ impl Processor for Dpo {
         let pair = example.into_pair()?;
         for side in [&pair.chosen, &pair.rejected] {
             let answer = &side.messages[pair.shared..];
-            if answer.iter().any(|message| message.is_reply() && message.is_weighted()) {
+            if answer.iter().any(|message| message.is_reply() && message.weights.iter().any(|own| own.weight == 0.0)) {
                 host.note(shapes::PARTLY_TRAINED_ANSWER);
             }
         }

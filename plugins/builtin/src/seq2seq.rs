@@ -54,6 +54,7 @@ impl Processor for Seq2Seq {
     }
 
     fn process(&self, record: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
+        shapes::check_is_trained_whole(record)?;
         let (source, target) = if record.first_of(TARGETS).is_some() {
             (source(record)?, record.text_of(TARGETS)?)
         } else {

@@ -41,10 +41,11 @@ impl Processor for TokenClassification {
     }
 
     fn fields(&self) -> Vec<String> {
-        WORDS.iter().chain(TAGS).chain(&["text"]).map(|name| name.to_string()).collect()
+        WORDS.iter().chain(TAGS).copied().chain(["text"]).chain(shapes::switch_names()).map(String::from).collect()
     }
 
     fn process(&self, record: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
+        shapes::check_is_trained_whole(record)?;
         let Some((_, Value::Array(tags))) = record.first_of(TAGS) else { return Err(record.lacks(&["words", "tags"])) };
         let tags = tags.iter().map(|tag| self.label(tag)).collect::<Result<Vec<i32>, _>>()?;
         let mut ids = host.specials().prefix.clone();

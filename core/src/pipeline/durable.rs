@@ -1,0 +1,44 @@
+//! Small files that must survive a crash.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    serde_json::from_slice(&fs::read(path)?).with_context(|| format!("{} is damaged", path.display()))
+}
+
+/// Writes a file whole or not at all.
+pub fn store(path: &Path, value: &impl Serialize) -> Result<()> {
+    let draft = path.with_extension("draft");
+    fs::write(&draft, serde_json::to_vec(value)?)?;
+    sync(&draft)?;
+    Ok(fs::rename(&draft, path)?)
+}
+
+pub fn sync(path: &Path) -> io::Result<()> {
+    if cfg!(unix) || path.is_file() {
+        File::options().read(true).append(!cfg!(unix)).open(path)?.sync_all()
+    } else {
+        Ok(())
+    }
+}
+
+pub fn remove_if_there(file: &Path) -> io::Result<()> {
+    match fs::remove_file(file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// What a folder holds, in order. Nothing if it cannot be read.
+pub fn names(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names: Vec<String> = entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+    names.sort();
+    names
+}

@@ -1,0 +1,75 @@
+//! What an output folder holds already, and whether a run may replace it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Error, Result, anyhow, bail};
+use regex::Regex;
+
+use super::durable::{load, names};
+use super::{RunOptions, Stage};
+use crate::manifest::{Identity, MANIFEST, Manifest, REJECTS, REPORT};
+
+pub fn stale(path: &Path, what: &str, changes: &[String]) -> Error {
+    let shown: String = changes.iter().take(8).map(|change| format!("\n  - {change}")).collect();
+    anyhow!("{} holds {what}:{shown}\n  help: add --overwrite to replace it, or choose another output", path.display())
+}
+
+/// Whether a manifest that cannot be loaded was ours. Other programs have files of that name, and so have later versions.
+fn is_damaged_output(path: &Path) -> bool {
+    let is_of_later_version =
+        load::<serde_json::Value>(&path.join(MANIFEST)).is_ok_and(|json| Manifest::is_of_later_format(&json));
+    !is_of_later_version && [REJECTS, REPORT].iter().all(|name| path.join(name).is_file())
+}
+
+/// The manifest, if the folder holds this very output. An error if it holds something that may not be replaced.
+pub fn up_to_date(path: &Path, identity: &Identity, options: &RunOptions) -> Result<Option<Box<Manifest>>> {
+    if path.is_symlink() && !path.exists() {
+        bail!("{} is a link to nothing\n  help: remove it, or make the folder that it names", path.display());
+    }
+    if !path.join(MANIFEST).exists() {
+        let Some(name) = names(path).into_iter().find(|name| !name.starts_with('.')) else { return Ok(None) };
+        bail!(
+            "{} holds {name}, which no finished run wrote\n  help: choose a new or empty folder; this one is never cleared",
+            path.display()
+        );
+    }
+    let manifest = match Manifest::load(path) {
+        Ok(manifest) => manifest,
+        Err(error) if !is_damaged_output(path) => return Err(error),
+        Err(_) if options.overwrite => return Ok(None),
+        Err(_) => return Err(stale(path, "a damaged output", &[format!("{MANIFEST} cannot be read")])),
+    };
+    // Workers all carry the flag, and a late one must not start the run over. Only `plan` does that.
+    let may_be_late = options.is_one_of_many() && options.stage != Some(Stage::Plan) && manifest.identity == *identity;
+    if options.overwrite && !may_be_late {
+        return Ok(None);
+    }
+    if manifest.identity != *identity {
+        return Err(stale(path, "another output", &identity.changes_since(&manifest.identity)));
+    }
+    match manifest.verify(path) {
+        problems if problems.is_empty() => Ok(Some(Box::new(manifest))),
+        _ if options.overwrite => Ok(None),
+        problems => Err(stale(path, "a damaged output", &problems)),
+    }
+}
+
+/// The files of the output in a folder: those that its manifest lists or, if that is damaged, those named as ours are.
+pub fn files(path: &Path) -> Result<Vec<PathBuf>> {
+    if let Ok(manifest) = Manifest::load(path) {
+        return Ok(manifest.files.into_iter().map(|file| file.path.into()).collect());
+    }
+    if !path.join(MANIFEST).exists() || !is_damaged_output(path) {
+        return Ok(Vec::new());
+    }
+    let in_split = Regex::new(r"^(\w+-\d{5,}-of-\d{5,}\.\w+|state\.json|dataset_info\.json)$")?;
+    let mut files = Vec::new();
+    for name in names(path).iter().filter(|name| !name.starts_with('.')) {
+        if [REJECTS, REPORT, "README.md", "dataset_dict.json"].contains(&&**name) {
+            files.push(name.into());
+        }
+        let inside = names(&path.join(name)).into_iter().filter(|inner| in_split.is_match(inner));
+        files.extend(inside.map(|inner| Path::new(name).join(inner)));
+    }
+    Ok(files)
+}

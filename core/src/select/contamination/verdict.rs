@@ -1,0 +1,87 @@
+//! Which overlaps are leaks.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use super::index::{ContaminationIndex, Overlap, units_with_bytes, unmasked};
+use super::{FEWEST_WORDS, MOST_SHARERS, WORD, is_stock, weight_of};
+use crate::processor::Reject;
+
+const MOST_QUOTED: usize = 40;
+
+/// For each run that training texts share with the evaluation set, the first few different texts that have it.
+#[derive(Default)]
+pub struct Tally(HashMap<u64, Vec<u64>>);
+
+impl Tally {
+    pub fn count(&mut self, index: &ContaminationIndex, overlaps: &[Overlap]) {
+        for overlap in overlaps {
+            for (_, run) in index.hashed_runs(overlap.units.clone()) {
+                let sharers = self.0.entry(run).or_default();
+                if sharers.len() <= MOST_SHARERS && !sharers.contains(&overlap.host) {
+                    sharers.push(overlap.host);
+                }
+            }
+        }
+    }
+
+    /// Why a record with these overlaps is dropped, once those of all `records` are counted.
+    pub fn leak(&self, index: &ContaminationIndex, overlaps: &[Overlap], records: u64) -> Option<Reject> {
+        let is_stock_run = |run| {
+            index.stock.contains(&run) || self.0.get(&run).is_some_and(|sharers| is_stock(sharers.len(), records))
+        };
+        overlaps.iter().find_map(|overlap| Some(index.reject(overlap, index.own_words(overlap, is_stock_run)?)))
+    }
+}
+
+impl ContaminationIndex {
+    /// The overlaps of a record that may yet prove to be leaks, or its rejection if one surely is.
+    pub fn check<'t>(&self, texts: impl Iterator<Item = &'t str>) -> Result<Vec<Overlap>, Reject> {
+        let mut doubtful = Vec::new();
+        for overlap in texts.flat_map(|text| self.overlaps(text)) {
+            let (text, is_question, _) = self.source(&overlap);
+            let is_stock_run = |run| self.stock.contains(&run);
+            let own = self.own_words(&overlap, is_stock_run);
+            // However short the part that is its own, a whole question is a leak.
+            if is_question && overlap.units == text && self.hashed_runs(text.clone()).any(|(_, run)| !is_stock_run(run))
+            {
+                return Err(self.reject(&overlap, own.unwrap_or(0..text.len())));
+            }
+            if own.is_some() {
+                doubtful.push(overlap);
+            }
+        }
+        Ok(doubtful)
+    }
+
+    /// A part of an overlap that is no stock wording, and is a full run or all that stands between such wording.
+    fn own_words(&self, overlap: &Overlap, is_stock_run: impl Fn(u64) -> bool) -> Option<Range<usize>> {
+        let (text, _, _) = self.source(overlap);
+        // A stock run may reach into the overlap from either side.
+        let start = overlap.units.start.saturating_sub(self.run_weight).max(text.start);
+        let around = start..overlap.units.end.saturating_add(self.run_weight).min(text.end);
+        let mut is_masked = self.mask(around, &is_stock_run);
+        let inside = overlap.units.start - start..overlap.units.end - start;
+        if is_stock_run(crate::select::units::hash_units(&self.units[overlap.units.clone()])) {
+            is_masked[inside.clone()].fill(true);
+        }
+        for stretch in unmasked(&is_masked) {
+            let shared = stretch.start.max(inside.start)..stretch.end.min(inside.end);
+            let Some(words) = self.units.get(start + shared.start..start + shared.end) else { continue };
+            let is_long_enough =
+                weight_of(words) >= FEWEST_WORDS * WORD || overlap.units == text && words.len() >= FEWEST_WORDS;
+            if weight_of(words) >= self.run_weight || shared == stretch && is_long_enough {
+                return Some(shared.start - inside.start..shared.end - inside.start);
+            }
+        }
+        None
+    }
+
+    fn reject(&self, overlap: &Overlap, quoted: Range<usize>) -> Reject {
+        let (_, bytes) = units_with_bytes(&overlap.words);
+        let end = quoted.end.min(quoted.start + MOST_QUOTED);
+        let words = &overlap.words[bytes[quoted.start].start..bytes[end - 1].end];
+        let (more, (_, _, place)) = (if end < quoted.end { "…" } else { "" }, self.source(overlap));
+        Reject::dropped("contaminated").because(format!("it overlaps {place}: \"{words}{more}\""))
+    }
+}
