@@ -263,6 +263,9 @@ pub struct Manifest {
     /// For each path of a key that nothing read, the records that have it.
     #[serde(default)]
     pub unread: Counts,
+    /// Some JSONL holds text that `datasets` would take for a date.
+    #[serde(default)]
+    pub has_date_like_text: bool,
     /// What the user should know about this output.
     pub notices: Vec<String>,
     #[serde(flatten)]

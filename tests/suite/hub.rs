@@ -1,109 +1,11 @@
 //! Against a loopback server that follows the hub's documented API.
 
-use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Write};
-use std::net::{TcpListener, TcpStream};
-use std::sync::Arc;
+use std::net::TcpListener;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use crate::mock_hub::*;
 use crate::reading::parquet;
 use crate::support::*;
-
-const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
-
-#[derive(Default)]
-struct Hub {
-    /// By repository id, then by path.
-    repos: BTreeMap<String, BTreeMap<String, Vec<u8>>>,
-    /// How many requests are still to be answered with 503.
-    failures: AtomicUsize,
-}
-
-impl Hub {
-    fn with(mut self, repo: &str, files: impl IntoIterator<Item = (&'static str, Vec<u8>)>) -> Self {
-        self.repos.insert(repo.into(), files.into_iter().map(|(path, bytes)| (path.into(), bytes)).collect());
-        self
-    }
-
-    fn answer(&self, target: &str, has_token: bool, base: &str) -> (u16, String, Vec<u8>) {
-        let error =
-            |status, code: &str| (status, format!("X-Error-Code: {code}\r\nX-Repo-Commit: {COMMIT}\r\n"), Vec::new());
-        if self.failures.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)).is_ok() {
-            return error(503, "Busy");
-        }
-        let (path, query) = target.split_once('?').unwrap_or((target, ""));
-        let parts: Vec<&str> =
-            path.split('/').skip_while(|part| ["", "api", "datasets", "models"].contains(part)).collect();
-        let id = parts[..2].join("/");
-        let Some(files) = self.repos.get(&id) else { return error(404, "RepoNotFound") };
-        match parts[2..] {
-            [_, revision, ..] if !["main", "v1", COMMIT].contains(&revision) => error(404, "RevisionNotFound"),
-            ["revision", _] => (200, String::new(), json!({"id": id, "sha": COMMIT}).to_string().into()),
-            ["tree", ..] => {
-                let page: usize = query.split("cursor=").nth(1).map_or(0, |page| page.parse().unwrap());
-                let entries = files
-                    .iter()
-                    .skip(2 * page)
-                    .take(2)
-                    .map(|(path, bytes)| json!({"type": "file", "oid": COMMIT, "size": bytes.len(), "path": path}));
-                let next = format!("Link: <{base}{path}?recursive=true&cursor={}>; rel=\"next\"\r\n", page + 1);
-                (
-                    200,
-                    if files.len() > 2 * page + 2 { next } else { String::new() },
-                    entries.collect::<Value>().to_string().into(),
-                )
-            }
-            _ if id.ends_with("gated") && !has_token => error(401, "GatedRepo"),
-            _ => match files.iter().enumerate().find(|(_, (path, _))| **path == parts[4..].join("/")) {
-                Some((index, (_, bytes))) => {
-                    (200, format!("ETag: \"{index:040}\"\r\nX-Repo-Commit: {COMMIT}\r\n"), bytes.clone())
-                }
-                None => error(404, "EntryNotFound"),
-            },
-        }
-    }
-
-    fn reply(&self, mut stream: TcpStream, base: &str) {
-        let head: Vec<String> =
-            BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-        let Some(request) = head.first() else { return };
-        let (status, headers, body) = self.answer(
-            request.split(' ').nth(1).unwrap(),
-            head.iter().any(|line| line.ends_with("Bearer secret")),
-            base,
-        );
-        let head =
-            format!("HTTP/1.1 {status} X\r\n{headers}Content-Length: {}\r\nConnection: close\r\n\r\n", body.len());
-        stream.write_all(&[head.as_bytes(), if request.starts_with("HEAD") { &[] } else { &body }].concat()).unwrap();
-    }
-
-    fn serve(self) -> (String, Arc<Self>) {
-        let (listener, hub) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(self));
-        let base = format!("http://{}", listener.local_addr().unwrap());
-        let served = (base.clone(), hub.clone());
-        std::thread::spawn(move || listener.incoming().for_each(|stream| hub.reply(stream.unwrap(), &base)));
-        served
-    }
-}
-
-fn online(dir: &Dir, endpoint: &str, arguments: &str) -> std::process::Command {
-    let mut command = dir.command(arguments);
-    command
-        .env_remove("HF_HUB_OFFLINE")
-        .env_remove("HF_TOKEN")
-        .env("HF_ENDPOINT", endpoint)
-        .env("NO_PROXY", "127.0.0.1");
-    command
-}
-
-fn says(word: &str) -> Vec<u8> {
-    jsonl([json!({"text": word})]).into()
-}
-
-fn bundled_model() -> [(&'static str, Vec<u8>); 3] {
-    ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
-        .map(|name| (name, std::fs::read(sample("tokenizer").join(name)).unwrap()))
-}
 
 #[test]
 fn subsets_splits_globs_retries_and_the_cache() {
@@ -129,7 +31,8 @@ fn subsets_splits_globs_retries_and_the_cache() {
         assert_eq!(manifest["fingerprints"]["inputs"][0]["commit"], COMMIT);
         dir.split(&manifest, "train").iter().map(|row| text(&row["text"])).collect::<String>()
     };
-    hub.failures.store(2, Ordering::Relaxed);
+    let asked = AtomicUsize::new(0);
+    hub.hook(move |_| (asked.fetch_add(1, Ordering::Relaxed) < 2).then(|| Answer::status(503)));
     assert_eq!(texts("hf://datasets/o/carded"), "ab");
     assert_eq!(texts("{path: hf://datasets/o/carded@v1, split: test}"), "c");
     assert_eq!(texts("{path: hf://datasets/o/carded, subset: en}"), "d");
@@ -169,7 +72,8 @@ fn the_hub_recipes_run_on_stand_ins_of_the_same_shape() {
     let messages = chat(&["user: 问", "assistant: 答"])["messages"].clone();
     let (table, lines) = (|record: Value| parquet(&[record]), |record: Value| Vec::from(jsonl([record])));
     let card = |configs: &str| ("README.md", Vec::from(format!("---\nconfigs: {configs}\n---\n")));
-    let exchange = || lines(json!({"id": "1", "prompt": "问", "response": "答"}));
+    let exchange =
+        || Vec::from(jsonl([json!({"prompt": "问", "response": "答"}), json!({"prompt": "问", "response": null})]));
     let hub = Hub::default()
         .with("Qwen/Qwen2.5-7B-Instruct", bundled_model().map(|(name, bytes)| (name, String::from_utf8(bytes).unwrap().replace("<eos>", "<|endoftext|>").into())))
         .with("shjwudp/chinese-c4", [("data/chinese-c4-0000-of-0096.jsonl.zst", zstd::encode_all(&lines(document.clone())[..], 1).unwrap())])

@@ -76,3 +76,20 @@ fn the_padding_function_gives_the_published_values() {
     let expected = [[1986, 374, 264, 1273], [14037, 1273, 151643, 151643], [104307, 100832, 151643, 151643]];
     assert_eq!(Padding { length: Some(4), ..longest }.pad(&qwen, 151643), expected);
 }
+
+#[test]
+fn packing_is_refused_for_a_model_in_which_samples_see_each_other() {
+    let dir = Dir::with([chat(&["user: a", "assistant: b"])]);
+    for (name, bytes) in crate::mock_hub::bundled_model() {
+        dir.write(&format!("model/{name}"), bytes);
+    }
+    let keys = "tokenizer: model\nprocessor: sft\nmax_length: 64\npack: best_fit";
+    for config in [
+        json!({"model_type": "bloom"}),
+        json!({"text_config": {"layer_types": ["linear_attention", "full_attention"]}}),
+    ] {
+        dir.write("model/config.json", config.to_string());
+        dir.attempt(keys).fails(2, &["would see each other"]);
+        dir.run(&format!("{keys}\noutput: {{path: out, target: ids}}"));
+    }
+}

@@ -63,6 +63,22 @@ mod with_failing_calls {
     }
 
     #[test]
+    fn a_first_run_that_is_killed_at_any_file_operation_is_resumed() {
+        let dir = with_output();
+        let library = library(&dir);
+        let is_killed = |call: &usize| {
+            let mut command = dir.command(&format!("run r.yaml --threads 1 --output out{call}"));
+            Done::of(command.env("LD_PRELOAD", &library).env("KILL_AT", call.to_string())).code.is_none()
+        };
+        let killed: Vec<usize> = (1..).take_while(is_killed).collect();
+        assert!(killed.len() > 30);
+        for call in killed {
+            dir.call(&format!("run r.yaml --output out{call}")).ok();
+            assert!(dir.files(&format!("out{call}")) == dir.files("out"), "{call}");
+        }
+    }
+
+    #[test]
     fn one_machine_needs_no_flock() {
         let dir = with_output();
         let without =
@@ -106,9 +122,7 @@ fn work_of_another_results_version_verifies_but_is_neither_current_nor_resumed()
 
 #[test]
 fn a_change_to_any_key_makes_an_output_stale() {
-    let dir = Dir::with(
-        (0..9).map(|number| json!({"prompt": number, "response": "Yes.", "text": "One."})),
-    );
+    let dir = Dir::with((0..9).map(|number| json!({"prompt": number, "response": "Yes.", "text": "One."})));
     dir.write("eval.jsonl", "{\"text\": \"six five four three two one\"}");
     let inputs = "input: [{path: in.jsonl, weight: 1}, {path: in.jsonl, processor: pt, weight: 1}]";
     dir.recipe(&format!("{inputs}\nprocessor: sft\nmax_length: 64")).call("run r.yaml").ok();

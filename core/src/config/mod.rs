@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-pub(crate) use card::{Subset, subsets};
+pub(crate) use card::{Subset, front_matter, subsets};
 pub use errors::{RecipeError, nearest};
 pub use keys::*;
 pub use quantity::{Count, Size};

@@ -1,6 +1,7 @@
 //! Row lengths: fitting to `max_length`, packing and padding.
 
 mod fit;
+pub mod isolation;
 mod packer;
 mod pad;
 

@@ -16,6 +16,8 @@ pub const DEFAULT_DATE: &str = "2025-01-01";
 /// A model's tokenizer and chat templates.
 pub struct ChatTokenizer {
     pub tokenizer: Tokenizer,
+    /// The model's `config.json`, or an empty object.
+    pub config: serde_json::Value,
     pub templates: Templates,
     pub tokenizer_hash: String,
     pub template_hash: Option<String>,
@@ -74,10 +76,14 @@ impl ChatTokenizer {
         if let Some(stop) = keys.stop_token.as_ref().filter(|stop| tokenizer.token_id(stop).is_none()) {
             return Err(("stop_token", anyhow!("the stop token `{stop}` is not in the vocabulary")));
         }
-        let settings =
+        let mut settings =
             json!([hash(&files.json), files.named_tokens, files.listed_tokens, files.stop_ids, files.uses_type_ids]);
+        if let Some(changed) = &tokenizer.adjustment.changed {
+            settings = json!([settings, changed]);
+        }
         Ok(Self {
             tokenizer,
+            config: files.model,
             tokenizer_hash: hash(settings.to_string()),
             template_hash: (!sources.is_empty()).then(|| hash(json!(sources).to_string())),
             templates: Templates::new(Settings {

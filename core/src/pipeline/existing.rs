@@ -27,7 +27,12 @@ pub fn up_to_date(path: &Path, identity: &Identity, options: &RunOptions) -> Res
         bail!("{} is a link to nothing\n  help: remove it, or make the folder that it names", path.display());
     }
     if !path.join(MANIFEST).exists() {
-        let Some(name) = names(path).into_iter().find(|name| !name.starts_with('.')) else { return Ok(None) };
+        // A commit that is cut short may leave a split's folder with nothing in it.
+        let is_hidden = |name: &String| name.starts_with('.');
+        let holds_nothing = |name: &String| path.join(name).is_dir() && names(&path.join(name)).iter().all(is_hidden);
+        let Some(name) = names(path).into_iter().find(|name| !is_hidden(name) && !holds_nothing(name)) else {
+            return Ok(None);
+        };
         bail!(
             "{} holds {name}, which no finished run wrote\n  help: choose a new or empty folder; this one is never cleared",
             path.display()

@@ -33,6 +33,7 @@ pub fn finish(run: &mut Run) -> Result<Box<Manifest>> {
         records: Default::default(),
         notes: Default::default(),
         unread: Default::default(),
+        has_date_like_text: false,
         notices: Vec::new(),
         totals: Default::default(),
         splits: BTreeMap::new(),
@@ -84,6 +85,7 @@ fn add_up_receipts(run: &Run, manifest: &mut Manifest, rejects: &mut File) -> Re
             }
             if let Some(mut task) = receipt.written {
                 manifest.records.kept += task.records;
+                manifest.has_date_like_text |= task.has_date_like_text;
                 // The report shows those of one task.
                 if has_samples {
                     task.samples.clear();
@@ -215,6 +217,7 @@ fn notices(job: &Job, manifest: &Manifest, passed_over: &[String]) -> Vec<String
         if !stops.is_empty() && job.changes_template() {
             notices.push("the recipe sets the chat template or its arguments: use the same when you generate".into());
         }
+        notices.extend(tokenizer.adjustment.notice.clone());
         let settings = &model.templates.settings;
         if !stops.is_empty() && settings.sources.values().any(|source| source.contains("strftime_now")) {
             notices.push(format!("the template's date is {}; `tokenizer.date` sets it", settings.date));

@@ -1,6 +1,6 @@
 //! A recipe with everything that it names loaded and checked. Nothing is written.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 use serde_json::json;
 
@@ -12,12 +12,13 @@ use super::plan::Plan;
 use super::{ChatTokenizer, Outcome};
 use crate::config::{ControlTokens, Recipe, Target};
 use crate::manifest::{FileHash, Fingerprints, Identity, Manifest, RESULTS_VERSION};
+use crate::pack::isolation;
 use crate::processor::{Kind, Vocabulary};
 use crate::registry::Registry;
 use crate::select::ContaminationIndex;
 use crate::steps::Steps;
 use crate::tokenizer::Tokenizer;
-use crate::write::{OutputSchema, loading_lines};
+use crate::write::{OutputSchema, Rendering, loading_lines};
 
 pub struct Job {
     pub recipe: Recipe,
@@ -73,6 +74,19 @@ impl Job {
             !recipe.mixes() || table.kinds().iter().any(|kind| kind.has_tokens()),
             recipe.error("mix", "mixing is by tokens, and this processor makes none")
         );
+        // The other targets are for loops of the user's own.
+        let keeps_samples_apart = matches!(table.target, Target::Trl | Target::Classic);
+        if let Some(leak) = model
+            .as_ref()
+            .filter(|_| table.packed && keeps_samples_apart)
+            .and_then(|model| isolation::leak(&model.config))
+        {
+            let help = "leave out `pack`; for a trainer that parts samples by `seq_lengths`, set `output.target: ids`";
+            bail!(recipe.error(
+                "pack",
+                format!("the model {leak}, so packed samples would see each other in this trainer\n  help: {help}")
+            ));
+        }
         drop(host);
         Ok(Self { recipe: recipe.clone(), model, inputs, steps, table, evaluation: evaluation(recipe)?, plugins })
     }
@@ -156,7 +170,13 @@ impl Job {
             .next()
             .or_else(|| self.recipe.tokenizer.as_ref()?.eos_token.clone())
             .filter(|stop| Some(stop) != own_eos);
-        let loading_lines = loading_lines(&self.table, &manifest, &folder, stop.as_deref(), self.changes_template());
+        let template = self
+            .model
+            .as_ref()
+            .filter(|_| self.recipe.tokenizer.as_ref().is_some_and(|keys| keys.chat_template.is_some()));
+        let template = template.and_then(|model| model.templates.settings.sources.get("default")).map(String::as_str);
+        let rendering = Rendering { other_stop: stop.as_deref(), is_changed: self.changes_template(), template };
+        let loading_lines = loading_lines(&self.table, &manifest, &folder, rendering);
         Outcome::Whole { folder, manifest, was_up_to_date, loading_lines, tasks_skipped }
     }
 }

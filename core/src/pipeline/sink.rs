@@ -15,7 +15,7 @@ use crate::manifest::{FileHash, FileHasher, Histogram, Totals, histogram_bucket}
 use crate::pack::Packer;
 use crate::processor::{IGNORED, Kind, Rows, TRAINED};
 use crate::show::RowView;
-use crate::write::{Block, Format, OutputSchema, Shard};
+use crate::write::{Block, Format, OutputSchema, Shard, has_date_like_text};
 
 /// Rows are encoded this many bytes at a time. That is also a Parquet row group.
 const BLOCK_BYTES: u64 = 1 << 20;
@@ -33,9 +33,16 @@ pub struct Written {
     pub records: u64,
     /// Before packing.
     pub tokens_taken: u64,
+    pub has_date_like_text: bool,
     pub totals: Totals,
     pub lengths: Histogram,
     pub samples: Vec<RowView>,
+}
+
+struct EncodedBlock {
+    block: Block,
+    totals: Totals,
+    has_date_like_text: bool,
 }
 
 struct Open {
@@ -73,7 +80,7 @@ pub struct Sink<'a, 's> {
     /// The number of the block's first row, from the start of the task.
     first_row: u64,
     row_offset: u64,
-    blocks: Ordered<'a, 's, (Block, Totals)>,
+    blocks: Ordered<'a, 's, EncodedBlock>,
     open: Option<Open>,
     written: Written,
 }
@@ -195,10 +202,12 @@ impl<'a, 's> Sink<'a, 's> {
             let (table, encode) = (self.table, self.format.encode);
             self.blocks.push(rows.size(), move || {
                 let (batch, padding_tokens) = table.batch(&rows, first_row)?;
-                Ok((encode(batch, table)?, Totals { padding_tokens, ..count(table, &rows) }))
+                let (block, totals) = (encode(batch, table)?, Totals { padding_tokens, ..count(table, &rows) });
+                Ok(EncodedBlock { has_date_like_text: has_date_like_text(&block, table), block, totals })
             });
         }
-        while let Some((block, totals)) = self.blocks.pop(drain)? {
+        while let Some(EncodedBlock { block, totals, has_date_like_text }) = self.blocks.pop(drain)? {
+            self.written.has_date_like_text |= has_date_like_text;
             self.append(block, &totals)?;
         }
         Ok(())

@@ -10,18 +10,16 @@ use crate::decode::read_text;
 use crate::hub::{Repo, RepoKind};
 
 const MAIN: &str = "tokenizer.json";
-const BESIDE: [&str; 7] = [
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "generation_config.json",
-    "config.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    "additional_chat_templates/tool_use.jinja",
-];
+/// Without one of these that the model has, the ids could be others.
+const NEEDED: [&str; 4] = ["tokenizer_config.json", "special_tokens_map.json", "config.json", "chat_template.jinja"];
+/// A cache that Python has filled says nothing about some of these.
+const USED_IF_THERE: [&str; 3] = ["generation_config.json", "chat_template.json", "added_tokens.json"];
 
 pub struct TokenizerFiles {
     pub json: Vec<u8>,
+    /// `tokenizer_config.json` and `config.json`, or empty objects.
+    pub config: Value,
+    pub model: Value,
     /// `bos_token`, `eos_token` and the like.
     pub named_tokens: BTreeMap<String, String>,
     /// Added tokens that the settings list, which `tokenizer.json` may lack.
@@ -54,7 +52,14 @@ fn locate(name: &str, revision: Option<&str>, base: &Path) -> Result<PathBuf> {
     let fetch = || {
         let repo = Repo::open(RepoKind::Model, name, revision)?;
         let main = repo.fetch(MAIN)?;
-        BESIDE.iter().try_for_each(|name| repo.fetch_if_there(name).map(drop))?;
+        for file in repo.list_as_far_as_known(&NEEDED)? {
+            if NEEDED.contains(&&*file)
+                || USED_IF_THERE.contains(&&*file)
+                || file.starts_with("additional_chat_templates/")
+            {
+                repo.fetch(&file)?;
+            }
+        }
         anyhow::Ok(main)
     };
     fetch().with_context(|| format!("there is no folder {}, and the hub has no tokenizer for `{name}`", path.display()))
@@ -80,6 +85,14 @@ impl TokenizerFiles {
         let listed = config["added_tokens_decoder"].as_object();
         let mut listed_tokens: Vec<(u64, Value)> =
             listed.into_iter().flatten().filter_map(|(id, token)| Some((id.parse().ok()?, token.clone()))).collect();
+        if listed.is_none() {
+            let named = format!("{config}{}", json("special_tokens_map.json")?);
+            for (content, id) in json("added_tokens.json")?.as_object().into_iter().flatten() {
+                let is_special = named.contains(&Value::from(content.as_str()).to_string());
+                let token = serde_json::json!({"content": content, "special": is_special, "normalized": !is_special});
+                listed_tokens.push((id.as_u64().unwrap_or(u64::MAX), token));
+            }
+        }
         listed_tokens.sort_by_key(|(id, _)| *id);
         let mut listed_tokens: Vec<Value> = listed_tokens.into_iter().map(|(_, token)| token).collect();
         // The older file counts only where the newer has no list of added tokens.
@@ -136,7 +149,7 @@ impl TokenizerFiles {
             }
         };
         let stop_ids = stop_ids.iter().filter_map(|id| id.as_u64()?.try_into().ok()).collect();
-        let mut files = Self { json, named_tokens, listed_tokens, templates, stop_ids, uses_type_ids };
+        let mut files = Self { json, config, model, named_tokens, listed_tokens, templates, stop_ids, uses_type_ids };
         files.name_usual_tokens();
         Ok(files)
     }

@@ -7,16 +7,49 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::TokenizerFiles;
+use super::{TokenizerFiles, class};
 
 type Members<'j> = BTreeMap<String, &'j RawValue>;
 
-pub fn load(files: &TokenizerFiles) -> Result<tokenizers::Tokenizer> {
-    with_listed_tokens(build(&files.json)?, files)
+pub struct Loaded {
+    pub library: tokenizers::Tokenizer,
+    pub adjustment: Adjustment,
+}
+
+/// What the settings have made of the file.
+#[derive(Default)]
+pub struct Adjustment {
+    /// The file without its model, if that has changed.
+    pub changed: Option<Value>,
+    /// Where the ids knowingly differ from AutoTokenizer's.
+    pub notice: Option<String>,
+}
+
+pub fn load(files: &TokenizerFiles) -> Result<Loaded> {
+    let mut adjustment = Adjustment::default();
+    let library = build_with(&files.json, |file| {
+        let before = file.clone();
+        adjustment.notice = class::adjust(file, files);
+        adjustment.changed = (*file != before).then(|| file.clone());
+    })?;
+    let lacking = lacking_tokens(&library, files);
+    if lacking.is_empty() {
+        return Ok(Loaded { library, adjustment });
+    }
+    let library = build_with(&files.json, |file| {
+        class::adjust(file, files);
+        file["added_tokens"] = [file["added_tokens"].as_array().cloned().unwrap_or_default(), lacking].concat().into();
+    })?;
+    Ok(Loaded { library, adjustment })
 }
 
 pub fn build(json: &[u8]) -> Result<tokenizers::Tokenizer> {
-    upgrade(json)
+    build_with(json, |_| {})
+}
+
+/// `change` gets all of the file but its model.
+fn build_with(json: &[u8], change: impl FnOnce(&mut Value)) -> Result<tokenizers::Tokenizer> {
+    upgrade(json, change)
         .and_then(|upgraded| tokenizers::from_json(&upgraded))
         .map_err(|error| anyhow!("not a usable tokenizer.json: {error}"))
 }
@@ -39,8 +72,9 @@ struct UpgradedModel<'j> {
 
 /// The library's upgrade to its current format. The big lists go around it where it would only copy them,
 /// which saves a fifth of the time to start.
-fn upgrade(json: &[u8]) -> tokenizers::Result<String> {
+fn upgrade(json: &[u8], change: impl FnOnce(&mut Value)) -> tokenizers::Result<String> {
     let File::<Members> { model, mut rest } = serde_json::from_str(simdutf8::basic::from_utf8(json)?)?;
+    change(&mut rest);
     let has_digit_rule = rest["pre_tokenizer"].to_string().contains("Digits");
     let is_typed = model.get("type").is_some_and(|kind| kind.get().starts_with('"'));
     let (untouched, settings): (Members, Members) = model.into_iter().partition(|(name, value)| match &**name {
@@ -56,7 +90,7 @@ fn upgrade(json: &[u8]) -> tokenizers::Result<String> {
 }
 
 /// transformers adds the tokens that the settings list and the file lacks.
-fn with_listed_tokens(library: tokenizers::Tokenizer, files: &TokenizerFiles) -> Result<tokenizers::Tokenizer> {
+fn lacking_tokens(library: &tokenizers::Tokenizer, files: &TokenizerFiles) -> Vec<Value> {
     let mut known: Vec<String> =
         library.get_added_vocabulary().get_added_tokens_decoder().map(|(_, token)| token.content).collect();
     let mut lacking = Vec::new();
@@ -75,10 +109,5 @@ fn with_listed_tokens(library: tokenizers::Tokenizer, files: &TokenizerFiles) ->
         known.push(content.to_owned());
         lacking.push(token);
     }
-    if lacking.is_empty() {
-        return Ok(library);
-    }
-    let mut json: Value = serde_json::from_slice(&files.json)?;
-    json["added_tokens"] = [json["added_tokens"].as_array().cloned().unwrap_or_default(), lacking].concat().into();
-    build(json.to_string().as_bytes())
+    lacking
 }

@@ -1,6 +1,7 @@
 //! The only user of the `tokenizers` library.
 
 mod alphabet;
+mod class;
 mod cuts;
 mod encoder;
 mod files;
@@ -36,6 +37,7 @@ pub struct Tokenizer {
     pub named_tokens: BTreeMap<String, String>,
     pub stop_ids: Vec<u32>,
     pub uses_type_ids: bool,
+    pub adjustment: load::Adjustment,
 }
 
 pub(crate) fn longest_first<'a>(patterns: impl IntoIterator<Item = &'a String>) -> Result<AhoCorasick> {
@@ -45,9 +47,9 @@ pub(crate) fn longest_first<'a>(patterns: impl IntoIterator<Item = &'a String>) 
 impl Tokenizer {
     /// `overrides` names special tokens afresh, as in `("eos_token", "<|end|>")`.
     pub fn new(files: &TokenizerFiles, overrides: &[(&str, &str)]) -> Result<Self> {
-        let (library, (cuts, memo)) =
+        let (loaded, (cuts, memo)) =
             rayon::join(|| load::load(files), || (cuts::Cuts::new(&files.json), memo::Memo::new(files.json.len())));
-        let library = library?;
+        let load::Loaded { library, adjustment } = loaded?;
         let mut named_tokens = files.named_tokens.clone();
         for (name, token) in overrides {
             ensure!(library.token_to_id(token).is_some(), "the {name} `{token}` is not in the vocabulary");
@@ -79,6 +81,7 @@ impl Tokenizer {
             named_tokens,
             stop_ids: files.stop_ids.iter().copied().chain(eos).collect(),
             uses_type_ids: files.uses_type_ids,
+            adjustment,
             library,
         })
     }

@@ -1,19 +1,22 @@
 //! The lines that load an output in its trainer. The conformance suite runs them as they are printed.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use itertools::Itertools;
 
-use super::OutputSchema;
+use super::{OutputSchema, verl};
 use crate::config::{OutputFormat, Target};
 use crate::layout::Layout;
-use crate::manifest::Manifest;
+use crate::manifest::{Manifest, hash};
 use crate::processor::Kind;
 use crate::shapes::{BEYOND_MESSAGES, TOOLS_OUTSIDE_MESSAGES};
 
 /// The first of these that an output has is what trainers evaluate on.
 const HELD_OUT: [&str; 6] = ["validation", "valid", "val", "dev", "eval", "test"];
 const NO_CACHE: &str = "model.config.use_cache = False  # or packed samples attend to each other\n";
+const PACKING_CHECK: &str = include_str!("../../templates/packing_check.py.in");
+const JSONL_ROWS: &str = include_str!("../../templates/jsonl_rows.py.in");
 const WEIGHTED_TRAINER: &str = include_str!("../../templates/weighted_trainer.py.in");
 
 /// JSON's strings are Python's and YAML's too, so a path stays a path.
@@ -21,19 +24,22 @@ fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }
 
-/// `other_stop` is the token that ends replies, where that is not the EOS.
-pub fn loading_lines(
-    schema: &OutputSchema,
-    manifest: &Manifest,
-    folder: &Path,
-    other_stop: Option<&str>,
-    changes_template: bool,
-) -> String {
+/// How the recipe renders chats.
+pub struct Rendering<'r> {
+    /// The token that ends replies, where that is not the EOS.
+    pub other_stop: Option<&'r str>,
+    /// It is not as the tokenizer's own files would.
+    pub is_changed: bool,
+    /// The recipe's own template.
+    pub template: Option<&'r str>,
+}
+
+pub fn loading_lines(schema: &OutputSchema, manifest: &Manifest, folder: &Path, rendering: Rendering) -> String {
     let names = || manifest.splits.keys().map(String::as_str);
     let train = names().find(|name| *name == "train").or(names().next()).unwrap_or_default();
     let has_rows = |name: &&str| manifest.splits.get(*name).is_some_and(|split| split.totals.rows > 0);
     let held_out = HELD_OUT.into_iter().filter(|name| *name != train).find(has_rows);
-    Advice { schema, manifest, folder, train, held_out, other_stop, changes_template }.lines()
+    Advice { schema, manifest, folder, train, held_out, rendering }.lines()
 }
 
 struct Advice<'a> {
@@ -42,8 +48,7 @@ struct Advice<'a> {
     folder: &'a Path,
     train: &'a str,
     held_out: Option<&'a str>,
-    other_stop: Option<&'a str>,
-    changes_template: bool,
+    rendering: Rendering<'a>,
 }
 
 impl Advice<'_> {
@@ -52,7 +57,36 @@ impl Advice<'_> {
     }
 
     fn shards(&self, split: &str) -> String {
-        self.manifest.shards(split).map(|file| self.path(file.trim_end_matches(".bin"))).join(", ")
+        self.manifest.shards(split).map(|file| self.path(file)).join(", ")
+    }
+
+    /// Without weights, Megatron reads several prefixes for one epoch only. A file's size is in proportion to its tokens.
+    fn weighted_prefixes(&self, split: &str) -> String {
+        let shards: HashSet<&str> = self.manifest.shards(split).collect();
+        let mut items = Vec::new();
+        for file in self.manifest.files.iter().filter(|file| shards.contains(&*file.path)) {
+            items.extend((shards.len() > 1).then(|| quoted(&file.bytes.to_string())));
+            items.push(self.path(file.path.trim_end_matches(".bin")));
+        }
+        items.join(", ")
+    }
+
+    fn megatron(&self) -> String {
+        const MOST_PREFIXES: usize = 32_766;
+        let (train, count) = (self.weighted_prefixes(self.train), self.manifest.shards(self.train).count());
+        let mut lines = match self.held_out.map(|split| self.weighted_prefixes(split)) {
+            Some(held_out) => format!(
+                "# for Megatron's --train-data-path and --valid-data-path\ndata_path = [{train}]\nvalid_data_path = [{held_out}]"
+            ),
+            None if count == 1 => format!("# for Megatron's --data-path\ndata_path = [{train}]"),
+            None => format!(
+                "# for Megatron's --train-data-path; with --data-path, --split must leave each shard a document in each part\ndata_path = [{train}]"
+            ),
+        };
+        if count > MOST_PREFIXES {
+            lines += "\nraise ValueError(\"Megatron takes 32,766 shards at most: raise `shard_size` and `unit_size`\")";
+        }
+        lines
     }
 
     fn has(&self, column: &str) -> bool {
@@ -65,25 +99,31 @@ impl Advice<'_> {
     }
 
     fn lines(&self) -> String {
-        let (root, train) = (quoted(&self.folder.to_string_lossy()), self.shards(self.train));
-        let held_out = self.held_out.map(|split| self.shards(split));
+        // `load_dataset("text")` would pick a built-in loader.
+        let is_bare_name = self.folder.is_relative() && self.folder.components().count() == 1;
+        let root = quoted(&format!("{}{}", if is_bare_name { "./" } else { "" }, self.folder.to_string_lossy()));
         let mut lines = match (self.schema.target, self.schema.format) {
             (Target::Llamafactory, OutputFormat::Arrow) => {
-                return format!("# in LLaMA-Factory's training file\ntokenized_path: {root}");
-            }
-            (Target::Verl, OutputFormat::Parquet) => {
-                let held_out = held_out.map(|files| format!("\n  val_files: [{files}]")).unwrap_or_default();
-                return format!("# in verl's settings\ndata:\n  train_files: [{train}]{held_out}");
-            }
-            (_, OutputFormat::Megatron) => {
-                let Some(held_out) = held_out else {
-                    return format!("# the prefixes for Megatron's --data-path\ndata_path = [{train}]");
+                let evaluation = if self.held_out == Some("validation") {
+                    "\neval_dataset: unused\neval_strategy: epoch"
+                } else {
+                    ""
                 };
                 return format!(
-                    "# the prefixes for Megatron's --train-data-path and --valid-data-path\n\
-                     data_path = [{train}]\nvalid_data_path = [{held_out}]"
+                    "# in LLaMA-Factory's training file\ntokenized_path: {root}\ndataset: unused  # it wants a name, and reads none{evaluation}"
                 );
             }
+            (Target::Verl, OutputFormat::Parquet) => {
+                let held_out = self.held_out.map(|split| self.shards(split));
+                return verl::settings(
+                    self.manifest,
+                    &self.shards(self.train),
+                    held_out.as_deref(),
+                    self.rendering.template,
+                );
+            }
+            (_, OutputFormat::Megatron) => return self.megatron(),
+            _ if self.manifest.has_date_like_text => JSONL_ROWS.to_owned(),
             (_, OutputFormat::Hdf5) => {
                 let first = self.manifest.shards(self.train).next().map(|file| self.path(file)).unwrap_or_default();
                 let (folder, column) = (self.path(self.train), quoted(&self.manifest.columns[0]));
@@ -97,17 +137,31 @@ impl Advice<'_> {
         for (variable, split) in self.variables() {
             lines += &match self.schema.format {
                 OutputFormat::Arrow => format!("{variable} = load_from_disk({root})[\"{split}\"]\n"),
+                _ if self.manifest.has_date_like_text => {
+                    let content = hash(self.manifest.files.iter().map(|file| &file.hash).join(""));
+                    let files = self.shards(split);
+                    format!(
+                        "{variable} = Dataset.from_generator(rows, gen_kwargs={{\"files\": [{files}], \"content\": \"{content}\"}})\n"
+                    )
+                }
                 _ => format!("{variable} = load_dataset({root}, split=\"{split}\")\n"),
             };
         }
         let trainer = self.trainer();
-        let start = if trainer.contains("trainer = ") { "\ntrainer.train()" } else { "" };
-        format!("{lines}{trainer}{start}").trim_end().to_owned()
+        lines += &trainer;
+        if trainer.contains("trainer = ") {
+            if self.schema.packed {
+                lines += if trainer.contains("import torch") { "\n" } else { "\nimport torch\n" };
+                lines += PACKING_CHECK.trim_end();
+            }
+            lines += "\ntrainer.train()";
+        }
+        lines.trim_end().to_owned()
     }
 
     fn trainer(&self) -> String {
         use {Layout::*, Target::*};
-        let stop = self.other_stop.map(quoted);
+        let stop = self.rendering.other_stop.map(quoted);
         let stop =
             stop.map(|stop| format!("tokenizer.eos_token = {stop}  # or the trainer adds a second stop token\n"));
         let stop = stop.unwrap_or_default();
@@ -159,7 +213,7 @@ impl Advice<'_> {
     fn rendered_prompts(&self) -> String {
         let says_more =
             [TOOLS_OUTSIDE_MESSAGES, BEYOND_MESSAGES].iter().any(|note| self.manifest.notes.contains_key(*note));
-        if !(self.changes_template || says_more) || !self.has("query") || !self.has("prompt") {
+        if !(self.rendering.is_changed || says_more) || !self.has("query") || !self.has("prompt") {
             return String::new();
         }
         let mut lines = "# `query` holds the prompt as the recipe renders it\n".to_owned();

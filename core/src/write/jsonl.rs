@@ -1,15 +1,17 @@
 use std::fs::File;
 use std::io::{BufReader, Seek, Write};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::Result;
 use arrow_array::cast::AsArray;
 use arrow_array::{RecordBatch, StringArray};
 use arrow_json::writer::LineDelimited;
 use itertools::Itertools;
+use regex::bytes::Regex;
 
 use super::{Block, Format, OutputSchema, RecordBatches, Shard, batch_of, wrong_block};
+use crate::config::OutputFormat;
 use crate::processor::Kind;
 
 pub static FORMAT: Format = Format {
@@ -33,6 +35,14 @@ fn encode(batch: RecordBatch, table: &OutputSchema) -> Result<Block> {
             .write(&batch)?;
     }
     Ok(Block::Bytes(bytes))
+}
+
+/// Whether a block of JSONL has a string that Arrow's reader takes for a time.
+pub fn has_date_like_text(block: &Block, table: &OutputSchema) -> bool {
+    static DATE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"(?-u)"\d{4}-\d\d-\d\d([ T][\d:.+Z-]+)?""#).expect("the pattern is valid"));
+    let has_text = table.format == OutputFormat::Jsonl && table.kinds().iter().any(|kind| !kind.has_words());
+    has_text && matches!(block, Block::Bytes(bytes) if DATE.is_match(bytes))
 }
 
 fn create(path: &Path, _: &OutputSchema) -> Result<Box<dyn Shard>> {

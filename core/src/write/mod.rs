@@ -10,6 +10,7 @@ mod megatron;
 mod nested;
 mod parquet;
 mod targets;
+mod verl;
 
 use std::path::Path;
 
@@ -17,8 +18,9 @@ use anyhow::Result;
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
-pub(crate) use advice::loading_lines;
+pub(crate) use advice::{Rendering, loading_lines};
 pub(crate) use facts::Facts;
+pub(crate) use jsonl::has_date_like_text;
 pub(crate) use targets::OutputSchema;
 
 use crate::config::OutputFormat;

@@ -355,6 +355,10 @@ impl OutputSchema {
             (Llamafactory | Megatron, _) if self.packed || pad.is_some() => {
                 return Err("takes rows that are neither packed nor padded");
             }
+            // Its collator for pretraining makes the labels, and cannot pad any that it is given.
+            (Llamafactory, Causal) if is_document => {
+                own(0).into_iter().filter(|output| output.derivation != Derivation::CausalLabels).collect()
+            }
             (Llamafactory, Causal) => own(0).into_iter().filter(|output| output.source == 0).collect(),
             (Llamafactory, Reward | Preference) => {
                 let tokens = sides(&[
