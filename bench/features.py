@@ -110,6 +110,7 @@ class Groups:
             "as rows of 20 characters": self.job("pt_zh", input=short),
             "its first two rows": self.job("pt_zh", "--limit=2"),
             "near dedup": self.job("pt_zh", dedup="near"),
+            "decontaminated": self.job("pt_zh", decontaminate={"against": {"path": self.sources["sft_zh"], "limit": 2000}}),
         }
 
     def memory(self) -> dict[str, Job]:
@@ -151,6 +152,18 @@ class Groups:
             "datatrove": theirs,
         }
 
+    def crowds(self) -> dict[str, Job]:
+        """Near dedup where every record is like every other: 60 shared words, and a few of its own."""
+        dice = random.Random(0)
+        words = ["".join(dice.choices("abcdefghijklmnopqrstuvwxyz", k=5)) for _ in range(5000)]
+        shared, jobs = " ".join(words[:60]), {}
+        for own in (2, 12):
+            for count in (100_000, 1_000_000):
+                records = [{"text": " ".join([shared, *dice.choices(words, k=own)])} for _ in range(count)]
+                keys = {"input": self.written(f"{own}_{count}.jsonl", records), "processor": "text", "dedup": "near"}
+                jobs[f"{count:,} with {own} words of their own"] = ours(self.folder, keys)
+        return jobs
+
     def training(self) -> dict[str, Job]:
         output = self.folder / "trained"
         command = [BUILD / "recipe", "tokenizer", "train", "--input", self.sources["pt_zh"], "--output", output]
@@ -175,6 +188,7 @@ def features(
         "memory": groups.memory,
         "large": groups.large,
         "near": groups.near,
+        "crowds": groups.crowds,
         "training": groups.training,
     }
     print("| group | job | whole s | speed | peak MB |\n" + "|---" * 5 + "|")

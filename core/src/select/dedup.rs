@@ -3,23 +3,25 @@
 use std::io;
 use std::path::Path;
 
+use itertools::Itertools;
+
 use super::disk::Sorter;
-use super::near;
 use super::spool::Index;
+use super::{ByRow, near};
 use crate::config::Dedup;
 
-/// The first row of each copy and of its original, in the order of the copies. Rows for which `is_gone` holds take no part;
-/// it is asked about rows in rising order.
+/// The first row of each copy and of its original, in the order of the copies. The rows that are `gone`,
+/// in rising order, take no part.
 pub fn copies(
     method: Option<&Dedup>,
     index: &mut Index,
     folder: &Path,
-    is_gone: impl FnMut(u64) -> io::Result<bool>,
+    gone: impl Iterator<Item = io::Result<u64>>,
 ) -> io::Result<Sorter<[u64; 2]>> {
     let mut found = Sorter::new(folder);
     match method {
-        Some(Dedup::Exact(_)) => exact(index, folder, is_gone, &mut found)?,
-        Some(Dedup::Near(keys)) => near::find_copies(index, folder, keys.threshold, is_gone, &mut found)?,
+        Some(Dedup::Exact(_)) => exact(index, folder, gone, &mut found)?,
+        Some(Dedup::Near(keys)) => near::find_copies(index, folder, keys.threshold, gone, &mut found)?,
         None => {}
     }
     Ok(found)
@@ -28,13 +30,13 @@ pub fn copies(
 fn exact(
     index: &Index,
     folder: &Path,
-    mut is_gone: impl FnMut(u64) -> io::Result<bool>,
+    gone: impl Iterator<Item = io::Result<u64>>,
     found: &mut Sorter<[u64; 2]>,
 ) -> io::Result<()> {
-    let mut keys = Sorter::new(folder);
+    let (mut keys, mut gone) = (Sorter::new(folder), ByRow(gone.map_ok(|row| (row, ())).peekable()));
     for entry in index.entries() {
         let entry = entry?;
-        if entry.starts_record != 0 && !is_gone(entry.row)? {
+        if entry.starts_record != 0 && gone.take(entry.row)?.is_none() {
             keys.push([entry.content[0], entry.content[1], entry.row])?;
         }
     }

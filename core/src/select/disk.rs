@@ -47,6 +47,17 @@ pub fn read_items<T: Pod>(path: &Path, first: u64) -> io::Result<impl Iterator<I
     Ok(items(file))
 }
 
+#[cfg(unix)]
+pub fn read_at(file: &File, offset: u64, into: &mut [u8]) -> io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, into, offset)
+}
+
+#[cfg(not(unix))]
+pub fn read_at(mut file: &File, offset: u64, into: &mut [u8]) -> io::Result<()> {
+    file.seek(SeekFrom::Start(offset))?;
+    file.read_exact(into)
+}
+
 /// Reads a shared file from its own position, so that any number of runs need one descriptor.
 struct Cursor(Rc<File>, u64);
 
@@ -106,21 +117,20 @@ pub struct DiskTable<T> {
 
 impl<T: Pod> DiskTable<T> {
     pub fn new(folder: &Path) -> io::Result<Self> {
-        Ok(Self { file: tempfile::tempfile_in(folder)?, held: vec![None; RUN_BYTES / 4 / size_of::<T>()], end: 0 })
+        Ok(Self { file: tempfile::tempfile_in(folder)?, held: vec![None; RUN_BYTES / 8 / size_of::<T>()], end: 0 })
     }
 
     pub fn get(&mut self, number: u64) -> io::Result<&mut T> {
         let place = number as usize % self.held.len();
-        let position = |number: u64| SeekFrom::Start(number * size_of::<T>() as u64);
+        let position = |number: u64| number * size_of::<T>() as u64;
         if let Some((other, item)) = self.held[place].take_if(|(held, _)| *held != number) {
-            self.file.seek(position(other))?;
+            self.file.seek(SeekFrom::Start(position(other)))?;
             self.file.write_all(bytemuck::bytes_of(&item))?;
             self.end = self.end.max(other + 1);
         }
         let mut item = T::zeroed();
         if self.held[place].is_none() && number < self.end {
-            self.file.seek(position(number))?;
-            self.file.read_exact(bytemuck::bytes_of_mut(&mut item))?;
+            read_at(&self.file, position(number), bytemuck::bytes_of_mut(&mut item))?;
         }
         Ok(&mut self.held[place].get_or_insert((number, item)).1)
     }

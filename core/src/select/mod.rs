@@ -157,21 +157,17 @@ impl Selector<'_> {
                 tally.count(evaluation, &record?.1);
             }
         }
-        let leaks = |index: &Index| {
-            let (mut overlaps, tally) = (ByRow(index.overlaps().peekable()), &tally);
-            move |row| io::Result::Ok(overlaps.take(row)?.and_then(|found| tally.leak(evaluation?, &found, records)))
-        };
-        let mut leak_in = leaks(&index);
-        let copies =
-            dedup::copies(self.recipe.dedup.as_ref(), &mut index, self.folder, |row| Ok(leak_in(row)?.is_some()))?;
+        let leak = |(row, found): (u64, Vec<Overlap>)| Some((row, tally.leak(evaluation?, &found, records)?));
+        let gone = index.overlaps().filter_map_ok(leak).map_ok(|(row, _)| row);
+        let copies = dedup::copies(self.recipe.dedup.as_ref(), &mut index, self.folder, gone)?;
         let mut originals = ByRow(copies.sorted()?.map_ok(|[row, original]| (row, original)).peekable());
-        let (mut leak_in, mut is_dropped) = (leaks(&index), false);
+        let (mut leaks, mut is_dropped) = (ByRow(index.overlaps().filter_map_ok(leak).peekable()), false);
         for (number, entry) in (0..).zip(index.entries()) {
             let entry = entry?;
             if entry.starts_record != 0 {
                 let why = match originals.take(entry.row)? {
                     Some(original) => Some(Dropped::CopyOf(index.entry(original)?)),
-                    None => leak_in(entry.row)?.map(Dropped::Contaminated),
+                    None => leaks.take(entry.row)?.map(Dropped::Contaminated),
                 };
                 is_dropped = why.is_some();
                 if let Some(why) = why {

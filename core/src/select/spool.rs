@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use itertools::Itertools;
 
-use super::disk::{ItemWriter, read_items};
+use super::disk::{ItemWriter, read_at, read_items};
 use super::{Overlap, Pick, Wording};
 use crate::processor::Rows;
 
@@ -165,13 +166,17 @@ impl SpoolWriter {
 
 /// Reads anywhere in the spools of all units.
 pub struct Index {
-    units: std::sync::Arc<[PathBuf]>,
+    units: Arc<[PathBuf]>,
     open: HashMap<(usize, &'static str), File>,
+    /// How many rows lie before each of the first units.
+    rows_before: Vec<u64>,
+    /// In a crowd, many records are compared with the same few.
+    recent: HashMap<u64, Arc<Wording>>,
 }
 
 impl Index {
-    pub fn new(units: impl Into<std::sync::Arc<[PathBuf]>>) -> Self {
-        Self { units: units.into(), open: HashMap::new() }
+    pub fn new(units: impl Into<Arc<[PathBuf]>>) -> Self {
+        Self { units: units.into(), open: HashMap::new(), rows_before: vec![0], recent: HashMap::new() }
     }
 
     fn all<T: Pod>(&self, name: &'static str) -> impl Iterator<Item = io::Result<T>> + use<T> {
@@ -211,9 +216,17 @@ impl Index {
             }
             self.open.insert((unit, name), File::open(self.units[unit].join(name))?);
         }
-        let mut file = &self.open[&(unit, name)];
-        file.seek(SeekFrom::Start(offset))?;
-        file.read_exact(into)
+        read_at(&self.open[&(unit, name)], offset, into)
+    }
+
+    /// A row's number across all units.
+    pub fn number_of(&mut self, row: u64) -> io::Result<u64> {
+        let unit = (row >> ROW_BITS) as usize;
+        for before in self.rows_before.len() - 1..unit {
+            let rows = self.units[before].join(INDEX).metadata()?.len() / size_of::<Entry>() as u64;
+            self.rows_before.push(self.rows_before[before] + rows);
+        }
+        Ok(self.rows_before[unit] + row % (1 << ROW_BITS))
     }
 
     pub fn entry(&mut self, row: u64) -> io::Result<Entry> {
@@ -222,11 +235,21 @@ impl Index {
         Ok(entry)
     }
 
-    pub fn wording(&mut self, row: u64) -> io::Result<Wording> {
+    pub fn wording(&mut self, row: u64) -> io::Result<Arc<Wording>> {
+        if let Some(wording) = self.recent.get(&row) {
+            return Ok(wording.clone());
+        }
         let Entry { unit, wording: [start, length], .. } = self.entry(row)?;
         let mut words = vec![0; length as usize];
         self.read(unit as usize, WORDINGS, 4 * start, bytemuck::cast_slice_mut(&mut words))?;
-        Ok(Wording(words))
+        let wording = Arc::new(Wording(words));
+        if self.recent.len() == 256 {
+            self.recent.clear();
+        }
+        if length <= 4_096 {
+            self.recent.insert(row, wording.clone());
+        }
+        Ok(wording)
     }
 
     /// Appends the picked rows to `out`.

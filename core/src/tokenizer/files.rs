@@ -62,7 +62,7 @@ fn locate(name: &str, revision: Option<&str>, base: &Path) -> Result<PathBuf> {
         }
         anyhow::Ok(main)
     };
-    fetch().with_context(|| format!("there is no folder {}, and the hub has no tokenizer for `{name}`", path.display()))
+    fetch().with_context(|| format!("there is no folder {}, and `{name}` cannot be had from the hub", path.display()))
 }
 
 fn spelling(token: &Value) -> Option<&str> {
