@@ -110,7 +110,9 @@ class Groups:
             "as rows of 20 characters": self.job("pt_zh", input=short),
             "its first two rows": self.job("pt_zh", "--limit=2"),
             "near dedup": self.job("pt_zh", dedup="near"),
-            "decontaminated": self.job("pt_zh", decontaminate={"against": {"path": self.sources["sft_zh"], "limit": 2000}}),
+            "decontaminated": self.job(
+                "pt_zh", decontaminate={"against": {"path": self.sources["sft_zh"], "limit": 2000}}
+            ),
         }
 
     def memory(self) -> dict[str, Job]:

@@ -118,7 +118,10 @@ LAYOUTS = {
     "a standalone YAML": (BOTH, {".huggingface.yaml": TWO.encode()}),
     "globs": ("a/q/1.jsonl b/1.jsonl c/x0.jsonl c/x2.jsonl", one("data_files: [c/x0*, 'a/**', 'b/**/*.jsonl', z/*]")),
     "a glob over sidecars": ("a.jsonl config.json .b.jsonl", one("data_files: '*'")),
-    "named splits": ("a.jsonl b.jsonl", one("data_files: [{split: train, path: b.jsonl}, {split: x, path: [a.jsonl]}]")),
+    "named splits": (
+        "a.jsonl b.jsonl",
+        one("data_files: [{split: train, path: b.jsonl}, {split: x, path: [a.jsonl]}]"),
+    ),
     "a folder": ("en/train.jsonl en/test.jsonl fr/train.jsonl", one("data_dir: en")),
     "a folder named as a split": ("test/a.jsonl train/a.jsonl", one("data_dir: test")),
     "a field": ("", one("data_files: a.json, field: data") | {"a.json": b'{"v": 1, "data": [{"text": "a"}]}'}),

@@ -74,7 +74,9 @@ def test_verls_settings_render_the_prompts_that_were_measured(work, split):
     template = "{{ mood }}{% for m in messages %}<|im_start|>{{ m.role }}: {{ m.content }}<|im_end|>{% endfor %}"
     tokenizer = {"path": SMALL, "chat_template": template, "template_args": {"mood": "Calm."}}
     output = {"target": "verl"}
-    result = work.run("questions.jsonl", {"ppo": {"keep": {"answer": "int"}}}, tokenizer, output, split=split, unit_size=9)
+    result = work.run(
+        "questions.jsonl", {"ppo": {"keep": {"answer": "int"}}}, tokenizer, output, split=split, unit_size=9
+    )
     printed = yaml.safe_load(result["load"])
     data, reference = printed["data"], AutoTokenizer.from_pretrained(SMALL)
     reference.chat_template = printed["actor_rollout_ref"]["model"]["custom_chat_template"]

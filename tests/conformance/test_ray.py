@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import socket
 import subprocess
@@ -12,7 +13,7 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from conftest import BUILD, SAMPLES, command
+from conftest import BUILD, SAMPLES
 
 # Ray stays on 127.0.0.1 only in its single-machine mode, where `ray start` adds no node. So the second one is
 # started as Ray's own `cluster_utils` starts nodes.
@@ -47,8 +48,16 @@ def wait_for(condition):
 def test_losing_a_node_changes_no_byte(work, monkeypatch):
     dice = random.Random(0)
     records = [{"text": " ".join(str(dice.randrange(10**6)) for _ in range(40))} for _ in range(20_000)]
-    recipe = work.recipe(records, "pt", SAMPLES / "tokenizer", dedup="exact", shuffle=True, unit_size="100KB")
-    command("run", recipe, "--output", "expected")
+    # The tokenizer is in a cache of which only the submitting process is told.
+    cached, commit = work.folder / "hub/models--o--m", "0" * 40
+    shutil.copytree(SAMPLES / "tokenizer", cached / "snapshots" / commit)
+    (cached / "trees").mkdir()
+    (cached / f"trees/{commit}.json").write_text('{"files": {"tokenizer.json": {}}}')
+    hub = {"HF_HUB_CACHE": str(work.folder / "hub"), "HF_HUB_OFFLINE": "1"}
+    tokenizer = {"path": "o/m", "revision": commit}
+    recipe = work.recipe(records, "pt", tokenizer, dedup="exact", shuffle=True, unit_size="100KB")
+    subprocess.run([BUILD / "recipe", "run", recipe, "--output", "expected"], env=os.environ | hub, check=True)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "disabled"}
     for name, value in (settings | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}).items():
         monkeypatch.setenv(name, value)
@@ -77,7 +86,7 @@ def test_losing_a_node_changes_no_byte(work, monkeypatch):
         start("head.log", "-m", "ray.scripts.scripts", "start", *head)
         second = start("second.log", "-c", SECOND_NODE, address)
         submit = [BUILD / "recipe", "submit", "ray", recipe, "--output=out", "--workers=16", f"--address={address}"]
-        run = subprocess.Popen([*submit, f"--python={sys.executable}"], start_new_session=True)
+        run = subprocess.Popen([*submit, f"--python={sys.executable}"], env=os.environ | hub, start_new_session=True)
         stack.callback(kill, run)
         wait_for(lambda: any(Path("out/.work").glob("encode-*")) or run.poll() is not None)
         kill(second)

@@ -42,7 +42,9 @@ def test_a_records_own_template_arguments_apply_to_it_alone(work):
     assert expected[0] != expected[2]
 
     messages, keys = [*question, *chat(("assistant", "Seven."))], {**off, "custom_instructions": "One word."}
-    (text,) = decoded(work.rows([{"messages": messages, "chat_template_kwargs": keys}], "sft", with_template("smollm3")))
+    (text,) = decoded(
+        work.rows([{"messages": messages, "chat_template_kwargs": keys}], "sft", with_template("smollm3"))
+    )
     assert text.partition("Reasoning Mode")[2] == rendered("smollm3", messages, **keys).partition("Reasoning Mode")[2]
     assert "/no_think" in text
 
@@ -85,7 +87,9 @@ def test_kept_lists_and_objects_load_as_such(work):
     assert list(datasets.load_dataset(result["output"], split="train")["tests"]) == [each["tests"] for each in records]
 
 
-@pytest.mark.parametrize("keys", [{}, {"max_length": 256, "pack": "best_fit"}, {"max_length": 128, "pad": "max_length"}])
+@pytest.mark.parametrize(
+    "keys", [{}, {"max_length": 256, "pack": "best_fit"}, {"max_length": 128, "pad": "max_length"}]
+)
 def test_the_printed_lines_apply_the_weights(work, keys):
     def record(first, second):
         messages = chat(("user", "Q"), ("assistant", "A weak one."), ("user", "More"), ("assistant", "好的。"))

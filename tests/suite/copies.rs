@@ -142,6 +142,9 @@ fn another_answer_or_image_makes_another_record() {
     let pairs = [["a", "b"], ["a", "c"], ["b", "a"]]
         .map(|[chosen, rejected]| json!({"prompt": long, "chosen": chosen, "rejected": rejected}));
     assert!(dropped(pairs, "processor: dpo\ndedup: near").is_empty());
+    let swapped = [["yes", "no"], ["no", "yes"]]
+        .map(|[a, b]| json!({"prompt": "Q", "chosen": format!("{long}{a}"), "rejected": format!("{long}{b}")}));
+    assert!(dropped(swapped, "processor: dpo\ndedup: near").is_empty());
     for method in ["exact", "near"] {
         let images =
             ["a.jpg", "b.jpg", "a.jpg"].map(|name| json!({"image_url": name, "prompt": "A dog?", "response": "Yes"}));

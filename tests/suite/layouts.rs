@@ -115,6 +115,10 @@ fn roles_are_mapped_or_printed_as_they_are() {
     dir.attempt("processor: sft").fails(1, &["roles: {\"customer\": ROLE}"]);
     let mapped = dir.turns("input: {path: in.jsonl, roles: {customer: user, clerk: assistant}}\nprocessor: sft");
     assert_eq!(mapped, ["user: Hi | assistant: ⟦Hello⟧"]);
+    let slips = [["usr", "user"], ["user", "human."], ["user", ""]];
+    let slips = slips
+        .map(|[first, next]| chat(&[&format!("{first}: a"), "assistant: b", &format!("{next}: c"), "assistant: d"]));
+    assert_eq!(Dir::with(slips).turns("processor: sft"), ["rejected: unknown_role"; 3]);
     let dir = Dir::with([chat(&["user: Go", "assistant: ls", "environment: a.txt", "assistant: One file."])]);
     assert_eq!(
         dir.turns("processor: sft"),

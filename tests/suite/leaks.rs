@@ -71,7 +71,7 @@ fn a_short_question_is_found_inside_any_message_however_often_it_comes() {
             (0..30).map(|number| asked(format!("Quiz {number}. {question} Be brief."))).collect();
         training.push(chat(&[&format!("system: Answer this: {question}"), "user: Go.", "assistant: 1913."]));
         training.push(asked(format!("Pick one. {option}, or all.")));
-        let found = dropped(training, vec![json!({"question": question, "choices": [option, "1913"]})]);
+        let found = dropped(training, vec![json!({"question": question, "answer": option})]);
         assert_eq!(numbers_of(&found), Vec::from_iter(0..31));
     }
 }
@@ -84,4 +84,31 @@ fn thirteen_words_weigh_as_twenty_chinese_characters() {
         let training = [&question[5..4 + enough], &question[40..40 + enough]].map(|part| asked(part.concat()));
         assert_eq!(numbers_of(&dropped(training.to_vec(), vec![json!({"question": question.concat()})])), [1]);
     }
+}
+
+#[test]
+fn a_generic_question_about_a_passage_is_stock_and_the_passage_is_not() {
+    let mut dice = Dice(9);
+    let (passage, generic) = (dice.words(60, false).concat(), "What is the main idea of the passage?");
+    let mut evaluation: Vec<Value> =
+        (0..12).map(|_| json!({"context": passage, "question": dice.words(9, false).concat()})).collect();
+    evaluation.push(json!({"context": dice.words(60, false).concat(), "question": generic}));
+    let mut training: Vec<Value> = (0..40).map(|_| asked(dice.words(60, false).concat() + generic)).collect();
+    training.push(asked(passage));
+    assert_eq!(numbers_of(&dropped(training, evaluation)), [40]);
+}
+
+#[test]
+fn many_variants_of_a_question_and_short_ones_behind_a_preamble_are_leaks() {
+    let mut dice = Dice(10);
+    let (preamble, long) = (dice.words(30, false).concat(), dice.words(40, false));
+    let mut questions: Vec<String> = (0..12).map(|number| format!("What are the cures for illness{number}?")).collect();
+    let mut training: Vec<Value> = (0..100)
+        .map(|_| asked(format!("{preamble}. What are the cures for {}?", dice.words(2, false).concat())))
+        .collect();
+    training.extend(questions.iter().cloned().map(asked));
+    training.extend((0..15).map(|_| asked(long[..36].concat() + &dice.words(5, false).concat())));
+    questions.push(long.concat());
+    let evaluation = questions.iter().map(|question| json!({"prompt": format!("{preamble}. {question}")})).collect();
+    assert_eq!(numbers_of(&dropped(training, evaluation)), Vec::from_iter(100..127));
 }

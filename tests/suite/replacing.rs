@@ -99,6 +99,10 @@ fn a_damaged_manifest_does_not_block_overwriting_but_a_strangers_does() {
     dir.call("run r.yaml").fails(1, &["damaged", "--overwrite"]);
     dir.call("run r.yaml --set output.shard_rows=99 --overwrite").ok();
     assert!(dir.files("out") == dir.files("expected"));
+    let manifest = fs::read_to_string(dir.path("out/manifest.json")).unwrap();
+    dir.write("out/manifest.json", manifest.replace("train-00000", "train-00090"));
+    dir.call("run r.yaml --overwrite").ok();
+    assert!(!dir.path("out/data/train-00000-of-00001.parquet").exists());
     dir.write("app/manifest.json", "{\"name\": \"an app\"}");
     dir.call("run r.yaml --output app --overwrite").fails(1, &["not a manifest of ours"]);
 }

@@ -172,3 +172,15 @@ fn a_plan_is_checked_against_the_folder_as_it_is_now() {
         .map(|stage| dir.call(&format!("run r.yaml --stage {stage} --overwrite --json")).json()["status"].clone());
     assert_eq!(statuses, ["partial", "partial", "written", "up_to_date"]);
 }
+
+#[cfg(unix)]
+#[test]
+fn a_change_after_the_plan_is_seen_even_with_the_old_size_and_time() {
+    let dir = Dir::with([json!({"text": "old"})]);
+    dir.recipe("processor: pt").call("run r.yaml --stage plan").ok();
+    let modified = dir.path("in.jsonl").metadata().unwrap().modified().unwrap();
+    dir.write("in.jsonl", jsonl([json!({"text": "new"})]));
+    std::fs::File::options().append(true).open(dir.path("in.jsonl")).unwrap().set_modified(modified).unwrap();
+    dir.call("run r.yaml --worker 0/1").ok();
+    assert!(dir.call("run r.yaml").ok().contains("up to date"));
+}

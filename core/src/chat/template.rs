@@ -195,7 +195,8 @@ impl Template {
     /// Whether a message has a role that neither we nor the template know by name.
     fn is_unnamed_role(&self, message: &Message) -> bool {
         let role = &message.other_role;
-        message.role == Role::Other && !self.mentions(&format!("'{role}'")) && !self.mentions(&format!("\"{role}\""))
+        let is_mentioned = || self.mentions(&format!("'{role}'")) || self.mentions(&format!("\"{role}\""));
+        message.role == Role::Other && (role.is_empty() || !is_mentioned())
     }
 
     /// Many templates print any role. That is taken, but not where the role may be another word for the user or the
@@ -206,10 +207,17 @@ impl Template {
         for (index, message) in messages.iter().enumerate().filter(|(_, message)| self.is_unnamed_role(message)) {
             let before = messages[..index].last().map(|before| before.role);
             let is_answered = messages.get(index + 1).is_some_and(Message::is_reply);
-            let stands_for_reply = before == Some(Role::User) && !is_answered;
-            let stands_for_user = !messages.iter().any(|message| message.role == Role::User);
+            let stands_for_reply = matches!(before, Some(Role::User | Role::Tool)) && !is_answered;
+            let stands_for_user = !messages[..index].iter().any(|message| message.role == Role::User)
+                && (is_answered || !messages.iter().any(|message| message.role == Role::User));
+            // Such as "gpt." or "", which are slips and not names.
+            let is_name = message.other_role.ends_with(|last: char| last.is_alphanumeric() && last < '\u{FF00}');
             let lower_text: &String = lower_text.get_or_insert_with(|| rendered.text.to_lowercase());
-            if stands_for_reply || stands_for_user || !lower_text.contains(&message.other_role.to_lowercase()) {
+            if stands_for_reply
+                || stands_for_user
+                || !is_name
+                || !lower_text.contains(&message.other_role.to_lowercase())
+            {
                 return Err(message.unknown_role());
             }
         }

@@ -7,7 +7,7 @@ use super::records::each_record;
 use crate::config::Recipe;
 use crate::example::Ledger;
 use crate::processor::{Record, Role, Value, as_text};
-use crate::select::{ContaminationIndex, EvaluationText};
+use crate::select::{ContaminationIndex, EvaluationText, Purpose};
 use crate::shapes;
 
 /// What a processor would make the first question of: a question with its options, a document, or a list of words.
@@ -30,15 +30,22 @@ pub fn evaluation(recipe: &Recipe) -> Result<Option<ContaminationIndex>> {
         each_record(recipe, &format!("decontaminate.against[{number}]"), input, |source, line, record| {
             let all = shapes::other(record, &mapped, &mut Ledger::default());
             let (all, question) = (all.texts(), question(record));
-            let asking = record.first_of(&["question", "problem", "query"]).and_then(|(_, value)| as_text(value));
-            let is_question =
-                |text: &str| question.is_none() || [question.as_deref(), asking.as_deref()].contains(&Some(text));
-            let mut texts = all
-                .iter()
-                .map(|text| EvaluationText { text, is_question: is_question(text), is_joined: false })
-                .collect_vec();
+            let is_under = |names: &[&str], text: &str| {
+                names.iter().any(|name| record.get(name).and_then(as_text).as_deref() == Some(text))
+            };
+            let purpose = |text: &str| match &question {
+                Some(question) if question == text => Purpose::Question,
+                None if all.len() == 1 => Purpose::Question,
+                _ if is_under(&["context", "passage", "article"], text) || is_under(shapes::PASSAGES, text) => {
+                    Purpose::Passage
+                }
+                None => Purpose::Stem,
+                _ if is_under(&["question", "problem", "query"], text) => Purpose::Stem,
+                _ => Purpose::Other,
+            };
+            let mut texts = all.iter().map(|text| EvaluationText { text, purpose: purpose(text) }).collect_vec();
             if let Some(text) = question.as_deref().filter(|question| mapped.is_empty() && !all.contains(question)) {
-                texts.push(EvaluationText { text, is_question: true, is_joined: true });
+                texts.push(EvaluationText { text, purpose: Purpose::JoinedQuestion });
             }
             index.add(&texts, format!("{}:{line}", source.name));
         })?;

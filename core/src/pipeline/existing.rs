@@ -23,8 +23,8 @@ fn is_damaged_output(path: &Path) -> bool {
 
 /// The manifest, if the folder holds this very output. An error if it holds something that may not be replaced.
 pub fn up_to_date(path: &Path, identity: &Identity, options: &RunOptions) -> Result<Option<Box<Manifest>>> {
-    if path.is_symlink() && !path.exists() {
-        bail!("{} is a link to nothing\n  help: remove it, or make the folder that it names", path.display());
+    if let Some(link) = [path.to_owned(), path.join("data")].iter().find(|link| link.is_symlink() && !link.exists()) {
+        bail!("{} is a link to nothing\n  help: remove it, or make the folder that it names", link.display());
     }
     if !path.join(MANIFEST).exists() {
         // A commit that is cut short may leave a split's folder with nothing in it.
@@ -61,20 +61,23 @@ pub fn up_to_date(path: &Path, identity: &Identity, options: &RunOptions) -> Res
 
 /// The files of the output in a folder: those that its manifest lists or, if that is damaged, those named as ours are.
 pub fn files(path: &Path) -> Result<Vec<PathBuf>> {
-    if let Ok(manifest) = Manifest::load(path) {
-        return Ok(manifest.files.into_iter().map(|file| file.path.into()).collect());
-    }
-    if !path.join(MANIFEST).exists() || !is_damaged_output(path) {
-        return Ok(Vec::new());
-    }
-    let in_split = Regex::new(r"^(\w+-\d{5,}-of-\d{5,}\.\w+|state\.json|dataset_info\.json)$")?;
-    let mut files = Vec::new();
-    for name in names(path).iter().filter(|name| !name.starts_with('.')) {
-        if [REJECTS, REPORT, "README.md", "dataset_dict.json"].contains(&&**name) {
-            files.push(name.into());
+    let listed = Manifest::load(path)
+        .map(|manifest| manifest.files.into_iter().map(|file| PathBuf::from(file.path)).collect::<Vec<_>>());
+    let mut files = match listed {
+        Ok(listed) if listed.iter().all(|file| path.join(file).exists()) => return Ok(listed),
+        // A name in it may have been damaged, and the shard that it meant would be loaded with the new ones.
+        Ok(listed) => listed,
+        Err(_) if path.join(MANIFEST).exists() && is_damaged_output(path) => {
+            [REJECTS, REPORT, "README.md", "dataset_dict.json"].map(PathBuf::from).to_vec()
         }
+        Err(_) => return Ok(Vec::new()),
+    };
+    let in_split = Regex::new(r"^(\w+-\d{5,}-of-\d{5,}\.\w+|state\.json|dataset_info\.json)$")?;
+    for name in names(path).iter().filter(|name| !name.starts_with('.')) {
         let inside = names(&path.join(name)).into_iter().filter(|inner| in_split.is_match(inner));
         files.extend(inside.map(|inner| Path::new(name).join(inner)));
     }
+    files.sort();
+    files.dedup();
     Ok(files)
 }

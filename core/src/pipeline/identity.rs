@@ -6,7 +6,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::host::prompt_hash;
 use super::input::InputPipeline;
-use crate::example::{Example, Ledger, Shape};
+use crate::example::{Example, Ledger, Pair, Shape};
 use crate::mapping;
 use crate::processor::names::{Topics, among};
 use crate::processor::{Message, Record, Reject, Value, as_text, json_text};
@@ -53,6 +53,20 @@ impl Digest {
                 }
             }
             _ => {}
+        }
+    }
+
+    /// Where two answers differ in a few words only, those words are all that the pair teaches.
+    fn add_small_difference(&mut self, pair: &Pair) {
+        const FEW: usize = 40;
+        let (Some(chosen), Some(rejected)) = (pair.chosen.messages.last(), pair.rejected.messages.last()) else {
+            return;
+        };
+        let (a, b) = (chosen.content.as_bytes(), rejected.content.as_bytes());
+        let before = a.iter().zip(b).take_while(|(a, b)| a == b).count();
+        let after = a[before..].iter().rev().zip(b[before..].iter().rev()).take_while(|(a, b)| a == b).count();
+        if before + after >= FEW && a.len().max(b.len()) - before - after <= FEW {
+            self.0.update(&a[before..a.len() - after]);
         }
     }
 
@@ -136,6 +150,9 @@ impl<'e> Compared<'e> {
             example.conversation().filter(|own| !own.tools.is_empty() || !own.template_args.is_empty())
         {
             compared.context.add(&format!("{:?}{:?}", conversation.tools, conversation.template_args));
+        }
+        if let (Example::Pair(pair), false) = (example, on_prompt) {
+            compared.context.add_small_difference(pair);
         }
         if pipeline.takes.is_open() && !matches!(example, Example::Document(_)) {
             compared.context.add_media(&record.0);

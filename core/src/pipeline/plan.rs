@@ -49,6 +49,19 @@ struct Stamp {
     path: PathBuf,
     bytes: Option<u64>,
     modified: Option<SystemTime>,
+    /// When anything about it last changed. Unlike `modified`, no tool sets this back.
+    touched: Option<(i64, i64)>,
+}
+
+#[cfg(unix)]
+fn touched(file: &std::fs::Metadata) -> Option<(i64, i64)> {
+    use std::os::unix::fs::MetadataExt;
+    Some((file.ctime(), file.ctime_nsec()))
+}
+
+#[cfg(not(unix))]
+fn touched(_: &std::fs::Metadata) -> Option<(i64, i64)> {
+    None
 }
 
 impl Stamp {
@@ -57,6 +70,7 @@ impl Stamp {
         Self {
             path: path.to_owned(),
             bytes: file.as_ref().map(|file| file.len()),
+            touched: file.as_ref().and_then(touched),
             modified: file.and_then(|file| file.modified().ok()),
         }
     }
@@ -205,8 +219,9 @@ impl Plan {
     /// Rows from a file that changed under the run would not be those that the manifest describes.
     pub fn check_unchanged(&self, unit: usize) -> Result<()> {
         for stamp in self.units[unit].iter().map(|piece| &self.stamps[piece.source]) {
+            // A new link or owner is no reason to end a run.
             anyhow::ensure!(
-                stamp.holds(),
+                Stamp { touched: stamp.touched, ..Stamp::of(&stamp.path) } == *stamp,
                 "{} changed during the run\n  help: run again once it is at rest",
                 stamp.path.display()
             );

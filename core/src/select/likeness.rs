@@ -1,15 +1,20 @@
 //! Whether one record is a near copy of another. Nothing here is an estimate.
 
+use std::ops::Range;
+
 use itertools::{EitherOrBoth, Itertools};
 
 use super::units::{Unit, UnitKind, each_unit, hash_units, kind, question_mark};
-use crate::processor::random;
 
 const SHINGLE: usize = 5;
 /// More units than this in a row are no slip of the pen, but something else that is said.
 const LONGEST_EDIT: usize = 3;
 /// How many units before a question mark count as the question.
 const QUESTION: usize = 20;
+/// A question with no mark stands within so many units of either end of its prompt.
+const EDGE: usize = 16;
+/// Equal replies of this many units show that the same was asked. Shorter ones may be labels.
+const TELLING_REPLY: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Voice {
@@ -18,69 +23,65 @@ pub enum Voice {
     Reply,
 }
 
-/// The units of a record's texts, each text led by its [`Voice`] and its length.
+/// A record's texts, each as its [`Voice`], its counts of units and of question marks, and then those.
 #[derive(Clone, Default)]
 pub struct Wording(pub Vec<u32>);
 
+#[derive(Clone, Copy)]
+pub struct Text<'w> {
+    pub voice: Voice,
+    pub units: &'w [Unit],
+    /// For each question mark, how many units stand before it.
+    marks: &'w [u32],
+}
+
 impl Wording {
     pub fn push(&mut self, voice: Voice, text: &str) {
-        self.0.extend([voice as u32, 0]);
-        let start = self.0.len();
-        // Documents are compared by their words alone. In a question, a sign may be all that differs.
-        each_unit(text, |unit, _| {
-            if voice != Voice::Document || kind(unit) != UnitKind::Sign {
-                self.0.push(unit);
-            }
+        self.0.extend([voice as u32, 0, 0]);
+        let (start, mut marks) = (self.0.len(), Vec::new());
+        each_unit(text, |unit, _| match (kind(unit), voice) {
+            // Documents are compared by their words alone. In a question, a sign may be all that differs.
+            (UnitKind::Sign, Voice::Document) => {}
+            (UnitKind::Sign, _) if unit == question_mark() => marks.push((self.0.len() - start) as u32),
+            _ => self.0.push(unit),
         });
         if self.0.len() == start {
             self.0.push((xxhash_rust::xxh3::xxh3_64(text.trim().as_bytes()) as u32) << 2);
         }
-        self.0[start - 1] = (self.0.len() - start) as u32;
+        self.0[start - 2] = (self.0.len() - start) as u32;
+        self.0[start - 1] = marks.len() as u32;
+        self.0.extend(marks);
     }
 
-    pub fn texts(&self) -> impl Iterator<Item = (Voice, &[Unit])> {
+    pub fn texts(&self) -> impl Iterator<Item = Text<'_>> {
         let mut rest = &self.0[..];
         std::iter::from_fn(move || {
-            let ([voice, length], after) = rest.split_first_chunk()?;
-            let units;
-            (units, rest) = after.split_at_checked(*length as usize)?;
-            Some((*[Voice::Document, Voice::Prompt, Voice::Reply].get(*voice as usize)?, units))
+            let ([voice, units, marks], after) = rest.split_first_chunk()?;
+            let (units, after) = after.split_at_checked(*units as usize)?;
+            let (marks, after) = after.split_at_checked(*marks as usize)?;
+            rest = after;
+            Some(Text { voice: *[Voice::Document, Voice::Prompt, Voice::Reply].get(*voice as usize)?, units, marks })
         })
     }
 
     pub fn shingles(&self) -> impl Iterator<Item = u64> {
-        self.texts().flat_map(|(_, units)| shingles(units))
-    }
-
-    /// A hash of what copies must have in common: the order of their turns, and the questions and numbers of their prompts.
-    pub fn essentials(&self) -> u64 {
-        let mut hash = 0;
-        for (voice, units) in self.texts() {
-            hash = random(hash, voice as u64);
-            for (at, unit) in units.iter().enumerate().filter(|_| voice == Voice::Prompt) {
-                if *unit == question_mark() {
-                    hash = random(hash, hash_units(&units[at.saturating_sub(QUESTION)..at]));
-                } else if kind(*unit) == UnitKind::Number {
-                    hash = random(hash, u64::from(*unit));
-                }
-            }
-        }
-        hash
+        self.texts().flat_map(|text| shingles(text.units))
     }
 
     pub fn is_copy_of(&self, other: &Self, threshold: f64) -> bool {
         if self.0 == other.0 {
             return true;
         }
+        let last_reply = self.texts().filter(|text| text.voice == Voice::Reply).last();
+        let reply_tells = last_reply.is_some_and(|reply| reply.units.len() >= TELLING_REPLY);
         // A long passage that two records share would outweigh a question or an answer that they do not.
         for texts in self.texts().zip_longest(other.texts()) {
-            let EitherOrBoth::Both((voice, ours), (_, theirs)) = texts else { return false };
-            let is_alike = match voice {
+            let EitherOrBoth::Both(ours, theirs) = texts else { return false };
+            let is_alike = match ours.voice {
+                _ if ours.voice != theirs.voice => false,
                 Voice::Document => true,
-                Voice::Prompt => is_lightly_edited(ours, theirs, threshold),
-                Voice::Reply => {
-                    is_lightly_edited(ours, theirs, threshold) || jaccard(shingles(ours), shingles(theirs)) >= threshold
-                }
+                Voice::Prompt => asks_the_same(ours, theirs, reply_tells, threshold),
+                Voice::Reply => answers_the_same(ours.units, theirs.units, threshold),
             };
             if !is_alike {
                 return false;
@@ -88,6 +89,39 @@ impl Wording {
         }
         jaccard(self.shingles(), other.shingles()) >= threshold
     }
+}
+
+fn is_number(unit: &Unit) -> bool {
+    kind(*unit) == UnitKind::Number
+}
+
+fn asks_the_same(ours: Text, theirs: Text, reply_tells: bool, threshold: f64) -> bool {
+    let (shorter, longer) =
+        if ours.units.len() < theirs.units.len() { (ours.units, theirs.units) } else { (theirs.units, ours.units) };
+    // "Please" before it, or thanks after it.
+    let added = longer.len() - shorter.len();
+    if reply_tells
+        && (longer.ends_with(shorter) || (0..=added.min(EDGE)).any(|before| longer[before..].starts_with(shorter)))
+    {
+        return true;
+    }
+    let may_be_asking = |text: Text, edit: &Range<usize>| {
+        let is_in_question =
+            text.marks.iter().any(|mark| edit.start < *mark as usize && *mark as usize <= edit.end + QUESTION);
+        let is_at_edge = edit.start < EDGE || text.units.len() < edit.end + EDGE;
+        is_in_question || is_at_edge && !reply_tells || text.units[edit.clone()].iter().any(is_number)
+    };
+    is_lightly_edited(ours.units, theirs.units, threshold, |a, b| {
+        !may_be_asking(ours, &a) && !may_be_asking(theirs, &b)
+    })
+}
+
+fn answers_the_same(ours: &[Unit], theirs: &[Unit], threshold: f64) -> bool {
+    let result = |units: &[Unit]| units.iter().rev().take(8).copied().find(is_number);
+    if result(ours).zip(result(theirs)).is_some_and(|(ours, theirs)| ours != theirs) {
+        return false;
+    }
+    is_lightly_edited(ours, theirs, threshold, |_, _| true) || jaccard(shingles(ours), shingles(theirs)) >= threshold
 }
 
 /// A text of fewer than five units is one shingle.
@@ -109,23 +143,31 @@ fn jaccard(ours: impl Iterator<Item = u64>, theirs: impl Iterator<Item = u64>) -
 }
 
 /// Whether two texts differ only by short, scattered edits: of one unit in twenty at the threshold 0.8.
-fn is_lightly_edited(mut ours: &[Unit], mut theirs: &[Unit], threshold: f64) -> bool {
+/// `is_slip` judges each by its place in the two.
+fn is_lightly_edited(
+    ours: &[Unit],
+    theirs: &[Unit],
+    threshold: f64,
+    is_slip: impl Fn(Range<usize>, Range<usize>) -> bool,
+) -> bool {
     let mut allowed = ((1.0 - threshold) / 4.0 * ours.len().max(theirs.len()) as f64 + 1e-6) as usize;
+    let (mut here, mut there) = (0, 0);
     loop {
-        let equal = ours.iter().zip(theirs).take_while(|(a, b)| a == b).count();
-        (ours, theirs) = (&ours[equal..], &theirs[equal..]);
-        if ours.is_empty() && theirs.is_empty() {
+        let equal = ours[here..].iter().zip(&theirs[there..]).take_while(|(a, b)| a == b).count();
+        (here, there) = (here + equal, there + equal);
+        if here == ours.len() && there == theirs.len() {
             return true;
         }
-        let edits = (0..=LONGEST_EDIT.min(ours.len())).cartesian_product(0..=LONGEST_EDIT.min(theirs.len()));
+        let ends = (here..=ours.len().min(here + LONGEST_EDIT))
+            .cartesian_product(there..=theirs.len().min(there + LONGEST_EDIT));
         let meets_again = |(a, b): &(usize, usize)| ours[*a..].iter().take(2).eq(theirs[*b..].iter().take(2));
-        match edits.filter(meets_again).min_by_key(|(a, b)| a + b) {
-            Some((a, b)) if a.max(b) <= allowed => {
-                allowed -= a.max(b);
-                (ours, theirs) = (&ours[a..], &theirs[b..]);
-            }
-            _ => return false,
+        let Some((a, b)) = ends.filter(meets_again).min_by_key(|(a, b)| a + b) else { return false };
+        let edited = (a - here).max(b - there);
+        if edited > allowed || !is_slip(here..a, there..b) {
+            return false;
         }
+        allowed -= edited;
+        (here, there) = (a, b);
     }
 }
 
@@ -138,15 +180,21 @@ mod tests {
         let [a, b] = [a, b].map(|[prompt, reply]| {
             let mut wording = Wording::default();
             wording.push(Voice::Prompt, &prompt.replace('P', &passage));
-            wording.push(Voice::Reply, reply);
+            wording.push(Voice::Reply, &reply.replace('P', &passage));
             wording
         });
-        a.essentials() == b.essentials() && a.is_copy_of(&b, 0.8)
+        a.is_copy_of(&b, 0.8)
     }
 
     #[test]
     fn a_shared_passage_makes_no_copy_but_a_slip_does() {
-        assert!(are_copies(["read this: P who came?", "Ann"], ["raed this, P WHO came？", "ann."]));
+        assert!(are_copies(["P read this: P who came?", "Ann"], ["P raed this, P WHO came", "ann."]));
+        assert!(are_copies(["who came?", "P"], ["1. please, who came? thanks to you all", "P"]));
+        assert!(!are_copies(
+            ["P does it mention mould. say yes or no.", "no"],
+            ["P does it mention rust. say yes or no.", "no"]
+        ));
+        assert!(!are_copies(["how many?", "P #### 18"], ["how many?", "P #### 20"]));
         assert!(!are_copies(["P who came?", "Ann"], ["P who left?", "Ann"]));
         assert!(!are_copies(["P who came?", "Ann"], ["P who came?", "Bo"]));
         assert!(!are_copies(["name the oldest guest here: P", "A"], ["say when all went home: P", "A"]));

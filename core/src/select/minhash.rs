@@ -3,7 +3,7 @@
 //! One hash per shingle picks a bin, and each bin keeps its least hash (one-permutation hashing), so the cost does
 //! not grow with the signature. Empty bins borrow from a pseudo-random other (Shrivastava's optimal densification).
 
-use super::likeness::Wording;
+use super::likeness::{Text, Wording};
 use super::units::hash_units;
 use crate::processor::random;
 
@@ -38,12 +38,11 @@ fn band_length(threshold: f64) -> usize {
 pub fn meeting_keys(wording: &Wording, context: u64, threshold: f64) -> Vec<u64> {
     let mut keys: Vec<u64> = signature(wording).chunks(band_length(threshold)).map(hash_units).collect();
     // Where thousands share a passage, its bands are too crowded for copies to meet in. These two keys are not.
-    keys.push(hash_units(&wording.0));
-    let mut ends = Vec::new();
-    for (_, units) in wording.texts() {
+    let (mut whole, mut ends) = (0, Vec::new());
+    for Text { units, .. } in wording.texts() {
+        whole = random(whole, hash_units(units));
         ends.extend(units.iter().take(8).chain(units.iter().rev().take(8)));
     }
-    keys.push(hash_units(&ends));
-    let context = random(context, wording.essentials());
+    keys.extend([whole, hash_units(&ends)]);
     (0..).zip(keys).map(|(band, key)| random(key ^ context, band)).collect()
 }

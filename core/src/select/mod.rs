@@ -20,7 +20,7 @@ use bytemuck::{Pod, Zeroable};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-pub use contamination::{ContaminationIndex, EvaluationText, Overlap, Tally};
+pub use contamination::{ContaminationIndex, EvaluationText, Overlap, Purpose, Tally};
 pub use disk::read_items;
 pub use likeness::{Voice, Wording};
 pub use minhash::meeting_keys;

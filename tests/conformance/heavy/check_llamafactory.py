@@ -15,7 +15,8 @@ from transformers import AutoTokenizer, LlamaForCausalLM
 
 
 @pytest.mark.parametrize(
-    ("stage", "data"), [("pt", "documents.jsonl"), ("sft", "belle.jsonl"), ("dpo", "preferences.jsonl"), ("rm", "preferences.jsonl")]
+    ("stage", "data"),
+    [("pt", "documents.jsonl"), ("sft", "belle.jsonl"), ("dpo", "preferences.jsonl"), ("rm", "preferences.jsonl")],
 )
 def test_a_step_from_tokenized_path(work, stage, data):
     tokenizer = AutoTokenizer.from_pretrained(SMOLLM)

@@ -40,7 +40,8 @@ def test_the_builder_gives_as_many_samples_as_are_asked_for(work, monkeypatch, s
     monkeypatch.setattr("torch.distributed.get_rank", lambda: 0)
     documents = [{"text": f"Page {number}. " + "The tide comes in. " * 20} for number in range(400)]
     printed = {}
-    exec(work.run(documents, "pt", output={"target": "megatron", "shard_rows": shard_rows}, split=split)["load"], printed)  # noqa: S102
+    result = work.run(documents, "pt", output={"target": "megatron", "shard_rows": shard_rows}, split=split)
+    exec(result["load"], printed)  # noqa: S102
     blends = [get_blend_from_list(printed.get(name)) for name in ("data_path", "valid_data_path", "test_data_path")]
     tokenizer = SimpleNamespace(vocab_size=49152, eod=2, pad=0, unique_identifiers={}, special_tokens_dict={})
     resets = {"reset_position_ids": False, "reset_attention_mask": False, "eod_mask_loss": False}

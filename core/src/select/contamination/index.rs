@@ -6,23 +6,35 @@ use std::ops::Range;
 use hashbrown::HashTable;
 use serde::{Deserialize, Serialize};
 
-use super::{FEWEST_WORDS, WORD, is_stock, weight, weight_of};
+use super::{FEWEST_WORDS, MOST_SHARERS, WORD, is_stock, weight, weight_of};
 use crate::select::units::{Unit, UnitKind, each_unit, hash_units, kind};
+
+/// What a text is to its evaluation record.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// All that the record asks or says, in one field.
+    Question,
+    /// The same, put together from the record's other texts.
+    JoinedQuestion,
+    /// A question beside a passage or options. A short one may be generic.
+    Stem,
+    /// Many questions may share it, and it is no stock wording for that.
+    Passage,
+    Other,
+}
 
 pub struct EvaluationText<'t> {
     pub text: &'t str,
-    /// It is what its record asks, or all that it says.
-    pub is_question: bool,
-    /// It was put together from the record's other texts.
-    pub is_joined: bool,
+    pub purpose: Purpose,
 }
 
-struct Text {
+pub(super) struct Text {
     /// Among the units of all texts.
-    units: Range<usize>,
-    record: usize,
-    is_question: bool,
-    is_joined: bool,
+    pub units: Range<usize>,
+    pub record: usize,
+    purpose: Purpose,
+    /// What is left of a question without its stock wording, where to hold that is to be a leak.
+    pub core: Option<Range<usize>>,
 }
 
 /// A stretch of a training text that an evaluation text has too.
@@ -42,9 +54,11 @@ pub struct ContaminationIndex {
     /// The weight of a run that makes a match.
     pub(super) run_weight: usize,
     pub(super) units: Vec<Unit>,
+    /// For each unit, whether a sentence or a line starts with it.
+    opens_sentence: Vec<bool>,
     texts: Vec<Text>,
     /// The file and line of each record.
-    places: Vec<String>,
+    pub(super) places: Vec<String>,
     /// Where each run first stands.
     runs: HashTable<u32>,
     /// The runs and short texts that many evaluation records have, by their hash.
@@ -97,12 +111,20 @@ impl ContaminationIndex {
     }
 
     pub fn add(&mut self, texts: &[EvaluationText], place: String) {
-        for EvaluationText { text, is_question, is_joined } in texts {
-            let (start, (units, _)) = (self.units.len(), units_with_bytes(text));
+        for EvaluationText { text, purpose } in texts {
+            let (start, (units, bytes)) = (self.units.len(), units_with_bytes(text));
             if units.len() >= FEWEST_WORDS || weight_of(&units) >= self.run_weight {
                 self.units.extend(units);
-                let (units, record) = (start..self.units.len(), self.places.len());
-                self.texts.push(Text { units, record, is_question: *is_question, is_joined: *is_joined });
+                let gaps = bytes.windows(2).map(|pair| &text[pair[0].end..pair[1].start]);
+                self.opens_sentence.push(true);
+                self.opens_sentence
+                    .extend(gaps.map(|gap| gap.contains(['.', '?', '!', ':', '\n', '。', '？', '！', '：'])));
+                self.texts.push(Text {
+                    units: start..self.units.len(),
+                    record: self.places.len(),
+                    purpose: *purpose,
+                    core: None,
+                });
             }
         }
         self.places.push(place);
@@ -116,23 +138,19 @@ impl ContaminationIndex {
         u32::try_from(self.units.len()).map_err(|_| "the evaluation files hold over four billion words")?;
         self.index_runs();
         for number in 0..self.texts.len() {
-            let Text { units: whole, is_question, .. } = &self.texts[number];
-            let own = &self.units[whole.clone()];
-            if weight_of(own) < self.run_weight {
-                self.short_texts.entry(hash_units(own)).or_insert(whole.clone());
+            let Text { units: whole, purpose, .. } = &self.texts[number];
+            if weight_of(&self.units[whole.clone()]) < self.run_weight {
+                self.short_texts.entry(hash_units(&self.units[whole.clone()])).or_insert(whole.clone());
             }
-            // Behind a stock instruction, too, a question may be short.
-            for stretch in unmasked(&self.mask(whole.clone(), |run| self.stock.contains(&run)))
-                .into_iter()
-                .filter(|_| *is_question)
-            {
-                let words = &own[stretch.clone()];
-                if let Some(first) =
-                    runs(words, FEWEST_WORDS * WORD).next().filter(|_| weight_of(words) < self.run_weight)
-                {
-                    let alike = self.short_questions.entry(hash_units(&words[first])).or_default();
-                    alike.push(whole.start + stretch.start..whole.start + stretch.end);
-                }
+            let is_asked = !matches!(purpose, Purpose::Passage | Purpose::Other);
+            let Some(core) = is_asked.then(|| self.core(whole.clone())).flatten() else { continue };
+            let words = &self.units[core.clone()];
+            let is_short = weight_of(words) < self.run_weight;
+            if let Some(first) = runs(words, FEWEST_WORDS * WORD).next().filter(|_| is_short) {
+                self.short_questions.entry(hash_units(&words[first])).or_default().push(core.clone());
+            }
+            if !is_short || *purpose != Purpose::Stem {
+                self.texts[number].core = Some(core);
             }
         }
         // Sorted, so that one of many questions that open alike is found without trying each.
@@ -141,6 +159,21 @@ impl ContaminationIndex {
             alike.dedup_by_key(|question| &self.units[question.clone()]);
         }
         Ok(self)
+    }
+
+    /// The longest stretch of a text that is no stock wording. Many questions open alike, so it is widened to whole
+    /// sentences, or else until it is long enough to be found.
+    fn core(&self, text: Range<usize>) -> Option<Range<usize>> {
+        let stretches = unmasked(&self.mask(text.clone(), |run| self.stock.contains(&run)));
+        let own = stretches.into_iter().max_by_key(Range::len)?;
+        let (start, end, reach) = (text.start + own.start, text.start + own.end, self.run_weight / WORD);
+        let is_edge = |at: &usize| *at == text.end || self.opens_sentence[*at];
+        let start = (text.start..=start).rev().take(reach).find(is_edge).unwrap_or(start);
+        let end = (end..=text.end).take(reach).find(is_edge).unwrap_or(end);
+        let is_findable = |core: &Range<usize>| weight_of(&self.units[core.clone()]) >= FEWEST_WORDS * WORD;
+        let wider =
+            (0..2 * FEWEST_WORDS).map(|more| start.saturating_sub(more).max(text.start)..text.end.min(end + more));
+        wider.into_iter().find(is_findable).or(Some(text))
     }
 
     /// Enters each run, and finds those that are stock.
@@ -162,7 +195,9 @@ impl ContaminationIndex {
             for text in texts {
                 let own = &units[text.units.clone()];
                 let mut count = |hash, first_record| {
-                    if first_record != text.record && !text.is_joined {
+                    if first_record != text.record
+                        && !matches!(text.purpose, Purpose::JoinedQuestion | Purpose::Passage)
+                    {
                         let (count, last) = sharers.entry(hash).or_insert((1, first_record));
                         *count += usize::from(std::mem::replace(last, text.record) != text.record);
                     }
@@ -180,7 +215,8 @@ impl ContaminationIndex {
                 }
             }
         }
-        let is_shared_by_many = |(_, (count, _)): &(u64, (usize, usize))| is_stock(*count, records.len() as u64);
+        let is_shared_by_many =
+            |(_, (count, _)): &(u64, (usize, usize))| is_stock(*count, MOST_SHARERS, records.len() as u64);
         self.stock = sharers.into_iter().filter(is_shared_by_many).map(|(hash, _)| hash).collect();
     }
 
@@ -200,10 +236,9 @@ impl ContaminationIndex {
         is_masked
     }
 
-    /// The evaluation text that an overlap lies in, whether that is a question, and its file and line.
-    pub(super) fn source(&self, overlap: &Overlap) -> (Range<usize>, bool, &str) {
-        let text = text_at(&self.texts, overlap.units.start);
-        (text.units.clone(), text.is_question, &self.places[text.record])
+    /// The evaluation text that an overlap lies in.
+    pub(super) fn source(&self, overlap: &Overlap) -> &Text {
+        text_at(&self.texts, overlap.units.start)
     }
 
     /// Every stretch of `text` that the evaluation set has too, each as long as the two agree.

@@ -6,7 +6,7 @@
 mod index;
 mod verdict;
 
-pub use index::{ContaminationIndex, EvaluationText, Overlap};
+pub use index::{ContaminationIndex, EvaluationText, Overlap, Purpose};
 pub use verdict::Tally;
 
 use super::units::{Unit, UnitKind, kind};
@@ -17,6 +17,8 @@ const WORD: usize = 3;
 const FEWEST_WORDS: usize = 5;
 /// GPT-3's authors drew the line for boilerplate here too.
 const MOST_SHARERS: usize = 10;
+/// For wording that makes up most of an evaluation text. Augmented sets hold dozens of variants of one question.
+const MOST_VARIANTS: usize = 100;
 
 fn weight(unit: Unit) -> usize {
     if kind(unit) == UnitKind::Character { 2 } else { WORD }
@@ -27,6 +29,6 @@ fn weight_of(units: &[Unit]) -> usize {
 }
 
 /// Whether wording is stock, when so many different texts have it among so many records.
-fn is_stock(sharers: usize, records: u64) -> bool {
-    sharers > MOST_SHARERS || sharers >= 2 && 3 * sharers as u64 >= records
+fn is_stock(sharers: usize, most: usize, records: u64) -> bool {
+    sharers > most || sharers >= 2 && 3 * sharers as u64 >= records
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::index::{ContaminationIndex, Overlap, units_with_bytes, unmasked};
-use super::{FEWEST_WORDS, MOST_SHARERS, WORD, is_stock, weight_of};
+use super::{FEWEST_WORDS, MOST_SHARERS, MOST_VARIANTS, WORD, is_stock, weight_of};
 use crate::processor::Reject;
 
 const MOST_QUOTED: usize = 40;
@@ -18,7 +18,7 @@ impl Tally {
         for overlap in overlaps {
             for (_, run) in index.hashed_runs(overlap.units.clone()) {
                 let sharers = self.0.entry(run).or_default();
-                if sharers.len() <= MOST_SHARERS && !sharers.contains(&overlap.host) {
+                if sharers.len() <= MOST_VARIANTS && !sharers.contains(&overlap.host) {
                     sharers.push(overlap.host);
                 }
             }
@@ -27,10 +27,19 @@ impl Tally {
 
     /// Why a record with these overlaps is dropped, once those of all `records` are counted.
     pub fn leak(&self, index: &ContaminationIndex, overlaps: &[Overlap], records: u64) -> Option<Reject> {
-        let is_stock_run = |run| {
-            index.stock.contains(&run) || self.0.get(&run).is_some_and(|sharers| is_stock(sharers.len(), records))
-        };
-        overlaps.iter().find_map(|overlap| Some(index.reject(overlap, index.own_words(overlap, is_stock_run)?)))
+        for overlap in overlaps {
+            let text = &index.source(overlap).units;
+            let covered: usize =
+                overlaps.iter().filter(|other| text.contains(&other.units.start)).map(|other| other.units.len()).sum();
+            let is_long = weight_of(&index.units[overlap.units.clone()]) >= index.run_weight;
+            let most = if is_long && 2 * covered > text.len() { MOST_VARIANTS } else { MOST_SHARERS };
+            let is_shared_by_many =
+                |run| self.0.get(&run).is_some_and(|sharers| is_stock(sharers.len(), most, records));
+            if let Some(words) = index.own_words(overlap, |run| index.stock.contains(&run) || is_shared_by_many(run)) {
+                return Some(index.reject(overlap, words));
+            }
+        }
+        None
     }
 }
 
@@ -39,15 +48,13 @@ impl ContaminationIndex {
     pub fn check<'t>(&self, texts: impl Iterator<Item = &'t str>) -> Result<Vec<Overlap>, Reject> {
         let mut doubtful = Vec::new();
         for overlap in texts.flat_map(|text| self.overlaps(text)) {
-            let (text, is_question, _) = self.source(&overlap);
-            let is_stock_run = |run| self.stock.contains(&run);
-            let own = self.own_words(&overlap, is_stock_run);
-            // However short the part that is its own, a whole question is a leak.
-            if is_question && overlap.units == text && self.hashed_runs(text.clone()).any(|(_, run)| !is_stock_run(run))
+            let Range { start, end } = overlap.units;
+            if let Some(core) =
+                self.source(&overlap).core.as_ref().filter(|core| start <= core.start && core.end <= end)
             {
-                return Err(self.reject(&overlap, own.unwrap_or(0..text.len())));
+                return Err(self.reject(&overlap, core.start - start..core.end - start));
             }
-            if own.is_some() {
+            if self.own_words(&overlap, |run| self.stock.contains(&run)).is_some() {
                 doubtful.push(overlap);
             }
         }
@@ -56,7 +63,7 @@ impl ContaminationIndex {
 
     /// A part of an overlap that is no stock wording, and is a full run or all that stands between such wording.
     fn own_words(&self, overlap: &Overlap, is_stock_run: impl Fn(u64) -> bool) -> Option<Range<usize>> {
-        let (text, _, _) = self.source(overlap);
+        let text = self.source(overlap).units.clone();
         // A stock run may reach into the overlap from either side.
         let start = overlap.units.start.saturating_sub(self.run_weight).max(text.start);
         let around = start..overlap.units.end.saturating_add(self.run_weight).min(text.end);
@@ -81,7 +88,7 @@ impl ContaminationIndex {
         let (_, bytes) = units_with_bytes(&overlap.words);
         let end = quoted.end.min(quoted.start + MOST_QUOTED);
         let words = &overlap.words[bytes[quoted.start].start..bytes[end - 1].end];
-        let (more, (_, _, place)) = (if end < quoted.end { "…" } else { "" }, self.source(overlap));
+        let (more, place) = (if end < quoted.end { "…" } else { "" }, &self.places[self.source(overlap).record]);
         Reject::dropped("contaminated").because(format!("it overlaps {place}: \"{words}{more}\""))
     }
 }
