@@ -51,7 +51,7 @@ def test_a_records_own_template_arguments_apply_to_it_alone(work):
 
 def test_a_begun_reply_is_continued_as_transformers_does(work):
     messages = chat(("user", "6 x 7?"), ("assistant", "Step by step:"))
-    (row,) = work.rows([{"prompt": messages}], "ppo", with_template("qwen2_5"))
+    (row,) = work.rows([{"prompt": messages}], {"ppo": {"prefill": True}}, with_template("qwen2_5"))
     assert row["query"] == rendered("qwen2_5", messages, continue_final_message=True)
 
 

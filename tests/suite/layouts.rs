@@ -136,9 +136,8 @@ fn ppo_keeps_references_lists_and_begun_replies() {
     ]);
     let rows = dir.rows("processor: ppo");
     assert_eq!(rows.iter().map(|row| text(&row["answer"])).collect::<Vec<_>>(), ["42", "56", "63", "35"]);
-    assert!(text(&rows[3]["query"]).ends_with("assistant\nStep by step:"));
-    assert!(text(&dir.rows("processor: {ppo: {prefill: false}}")[3]["query"]).ends_with("assistant\n"));
-    assert!(text(&dir.rows("processor: {ppo: {prefill: true}}")[0]["query"]).ends_with("assistant\n42"));
+    assert!(text(&rows[3]["query"]).ends_with("assistant\n"));
+    assert!(text(&dir.rows("processor: {ppo: {prefill: true}}")[3]["query"]).ends_with("assistant\nStep by step:"));
 
     let dir = Dir::with([json!({"prompt": "Add.", "tests": ["f(1)", "f(2)"], "about": {"lang": "py"}})]);
     let row = &dir.rows("processor: {ppo: {keep: [tests, about]}}")[0];

@@ -58,7 +58,7 @@ pub struct Pair<'a> {
     pub shared: usize,
 }
 
-/// A conversation that ends where the model is to answer, or inside a reply that it is to go on with.
+/// A conversation that ends where the model is to answer.
 #[derive(Clone, Debug)]
 pub struct Prompt<'a> {
     pub conversation: Conversation<'a>,

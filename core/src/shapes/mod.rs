@@ -112,7 +112,6 @@ pub fn prompt<'a>(record: &'a Record<'a>) -> Result<Conversation<'a>, Reject> {
     let ledger = &mut Ledger::default();
     let mut prompt = prompts::prompt(&Fields::of(record, ledger), false, ledger)?;
     prompt.conversation.messages.append(&mut prompt.last_replies);
-    prompt.conversation.continues_reply = false;
     Ok(prompt.conversation)
 }
 

@@ -101,7 +101,7 @@ fn check_no_other_reply(fields: &Fields, messages: &[Message], ledger: &mut Ledg
 pub fn prompt<'a>(fields: &Fields<'a, '_>, keeps_answer: bool, ledger: &mut Ledger) -> Result<Prompt<'a>, Reject> {
     let mut conversation =
         opening(fields, &[], true, ledger)?.ok_or_else(|| fields.record.lacks(&["prompt"]))?.conversation;
-    let asked = conversation.messages.iter().rposition(|message| conversation.continues_reply || !message.is_reply());
+    let asked = conversation.messages.iter().rposition(|message| !message.is_reply());
     let last_replies = conversation.messages.split_off(asked.map_or(0, |last| last + 1));
     let reference = if keeps_answer { reference(fields, ledger) } else { None };
     Ok(Prompt { conversation, last_replies, reference })
@@ -162,24 +162,20 @@ pub fn reply<'a>(
     messages::parse(answer, &[], ledger)
 }
 
-/// With `is_to_be_answered`, the replies that end it are either begun, or no prose for steps.
+/// With `spares_last_replies`, the replies that end it are no prose for steps.
 pub fn opening<'a>(
     fields: &Fields<'a, '_>,
     for_items: &[switches::ItemSwitch],
-    is_to_be_answered: bool,
+    spares_last_replies: bool,
     ledger: &mut Ledger,
 ) -> Result<Option<Opening<'a>>, Reject> {
     if let Some(Listed { name, messages, is_transcript }) = listed(fields, for_items, ledger)? {
-        // As in TRL, a reply that ends the messages under `prompt` is the beginning of the model's.
-        let is_begun = |last: &Message| last.is_reply() && !last.is_blank() && !last.has_calls();
-        let continues_reply =
-            is_to_be_answered && name == "prompt" && !is_transcript && messages.last().is_some_and(is_begun);
-        if is_to_be_answered && !continues_reply {
+        if spares_last_replies {
             ledger.spare_last_replies();
         }
         let is_prompt = QUESTIONS.contains(&name) && fields.first_of(ANSWERS).is_some();
         let origin = if is_prompt { Origin::Prompt } else { Origin::Conversation };
-        let conversation = Conversation { continues_reply, ..around(fields, messages, name, ledger)? };
+        let conversation = around(fields, messages, name, ledger)?;
         return Ok(Some(Opening { conversation, origin, is_transcript }));
     }
     let parts = question::parts(fields, "")?;

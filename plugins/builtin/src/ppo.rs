@@ -1,7 +1,6 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use recipe_core::example::Prompt;
 use recipe_core::prelude::*;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -58,8 +57,8 @@ pub struct Options {
     system: Option<String>,
     /// Move the system prompt into the first user turn
     fold_system: bool,
-    /// Whether the model goes on with a reply that ends the messages; by default only under `prompt`
-    prefill: Option<bool>,
+    /// Keep a last reply in the prompt, for the model to go on with
+    prefill: bool,
 }
 
 pub struct Ppo {
@@ -107,7 +106,10 @@ impl Processor for Ppo {
         out: &mut Rows,
     ) -> Result<(), Reject> {
         let mut prompt = example.into_prompt()?;
-        self.settle_last_reply(&mut prompt);
+        if self.options.prefill && prompt.last_replies.last().is_some_and(|reply| !reply.is_blank()) {
+            prompt.conversation.messages.append(&mut prompt.last_replies);
+            prompt.conversation.continues_reply = true;
+        }
         if !prompt.last_replies.is_empty() {
             host.note("last_reply_removed");
         }
@@ -150,25 +152,6 @@ impl Processor for Ppo {
         }
         out.push(&row);
         Ok(())
-    }
-}
-
-impl Ppo {
-    fn settle_last_reply(&self, prompt: &mut Prompt) {
-        let conversation = &mut prompt.conversation;
-        match self.options.prefill {
-            Some(true) if prompt.last_replies.last().is_some_and(|reply| !reply.is_blank()) => {
-                conversation.messages.append(&mut prompt.last_replies);
-                conversation.continues_reply = true;
-            }
-            Some(false) => {
-                while let Some(reply) = conversation.messages.pop_if(|last| last.is_reply()) {
-                    prompt.last_replies.insert(0, reply);
-                }
-                conversation.continues_reply = false;
-            }
-            _ => {}
-        }
     }
 }
 
