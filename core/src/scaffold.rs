@@ -32,6 +32,7 @@ const LIGHT_HALF: &[(&str, &str)] = sources![
     "shapes/pairs.rs",
     "shapes/prompts.rs",
     "shapes/question.rs",
+    "shapes/stray_switches.rs",
     "shapes/switches.rs",
     "shapes/tools.rs",
     "shapes/transcript.rs",
@@ -59,4 +60,20 @@ pub fn light_crate() -> impl Iterator<Item = (&'static str, &'static str)> {
     let own =
         [("Cargo.toml", CARGO_TOML), ("src/lib.rs", root), ("include/recipe.h", include_str!("../include/recipe.h"))];
     own.into_iter().chain(LIGHT_HALF.iter().copied())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_file_of_the_light_half_is_listed() {
+        let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+        for folder in ["src/abi", "src/example", "src/processor", "src/shapes"] {
+            for entry in root.join(folder).read_dir().unwrap() {
+                let path = format!("{folder}/{}", entry.unwrap().file_name().display());
+                assert!(light_crate().any(|(listed, _)| listed == path), "{path}");
+            }
+        }
+    }
 }
