@@ -38,6 +38,11 @@ pub(crate) fn add_paths(to: &mut Counts, more: &Counts) {
     }
 }
 
+/// Whether a relative path stays inside the folder that it starts from.
+pub(crate) fn is_inside(path: impl AsRef<Path>) -> bool {
+    path.as_ref().components().all(|part| matches!(part, Component::Normal(_)))
+}
+
 /// Hashes are XXH3-128, in hexadecimal.
 pub(crate) fn hash(bytes: impl AsRef<[u8]>) -> String {
     format!("{:032x}", xxh3_128(bytes.as_ref()))
@@ -289,7 +294,6 @@ impl Manifest {
             bail!("{} has format version {}\n  help: upgrade recipe", path.display(), json["format_version"]);
         }
         let manifest: Self = serde_json::from_slice(&text).with_context(not_ours)?;
-        let is_inside = |name: &String| Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
         let mut paths = manifest
             .files
             .iter()

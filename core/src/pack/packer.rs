@@ -64,7 +64,7 @@ impl Packer {
         }
     }
 
-    /// Takes a sample, which for best fit is no longer than a row, and appends any finished rows to `out`.
+    /// Takes a sample, which for best fit fits in a row, and appends any finished rows to `out`.
     pub fn push(&mut self, rows: &Rows, row: usize, out: &mut Rows) {
         let length = rows.columns[0].words(row).len();
         if self.method == (Pack::BestFit {}) {

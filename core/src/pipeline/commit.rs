@@ -11,13 +11,13 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::durable::{load, remove_if_there, store, sync};
-use crate::manifest::MANIFEST;
+use crate::manifest::{MANIFEST, is_inside};
 
 pub const JOURNAL: &str = "journal.json";
 
@@ -136,7 +136,6 @@ impl Commit<'_> {
             return Ok(false);
         }
         let journal: Journal = load(&self.work.join(JOURNAL))?;
-        let is_inside = |path: &PathBuf| path.components().all(|part| matches!(part, Component::Normal(_)));
         let mut paths = journal.aside.iter().chain(&journal.into_place).flat_map(|step| [&step.from, &step.to]);
         ensure!(paths.all(is_inside), "{JOURNAL} names a file outside the output");
         let is_published = self.is_published(&journal)?;

@@ -97,18 +97,34 @@ pub fn list(recipe: &Recipe, key: &str, input: &Input) -> Result<Listing> {
     })
 }
 
-/// A hash of the names of the local files that a recipe reads. On the hub, a plan stays with its commit.
-fn listed(recipe: &Recipe) -> Result<String> {
-    let against = recipe.decontaminate.iter().flat_map(|keys| &keys.against);
-    let mut hasher = Xxh3Default::new();
-    for (key, inputs) in [("input", Vec::from_iter(&recipe.input)), ("decontaminate.against", against.collect())] {
-        for (index, input) in inputs.into_iter().enumerate().filter(|(_, input)| !input.path.starts_with("hf://")) {
-            for source in list(recipe, &format!("{key}[{index}]"), input)?.sources() {
-                hasher.update(source?.path.as_os_str().as_encoded_bytes());
+/// The names of the local files that a recipe reads. On the hub, a plan stays with its commit.
+#[derive(Default)]
+struct Names(Xxh3Default);
+
+impl Names {
+    fn of(recipe: &Recipe) -> Result<Self> {
+        let against = recipe.decontaminate.iter().flat_map(|keys| &keys.against);
+        let mut names = Self::default();
+        for (key, inputs) in [("input", Vec::from_iter(&recipe.input)), ("decontaminate.against", against.collect())] {
+            for (index, input) in inputs.into_iter().enumerate().filter(|(_, input)| !input.path.starts_with("hf://")) {
+                names.add(&list(recipe, &format!("{key}[{index}]"), input)?)?;
             }
         }
+        Ok(names)
     }
-    Ok(format!("{:032x}", hasher.digest128()))
+
+    fn add(&mut self, listing: &Listing) -> Result<()> {
+        if listing.commit().is_none() {
+            for source in listing.sources() {
+                self.0.update(source?.path.as_os_str().as_encoded_bytes());
+            }
+        }
+        Ok(())
+    }
+
+    fn hash(&self) -> String {
+        format!("{:032x}", self.0.digest128())
+    }
 }
 
 struct Surveyed {
@@ -161,10 +177,10 @@ impl Plan {
     /// With `trust_saved`, the plan of an unfinished run serves if no file has come, gone, or changed its size or time.
     pub fn new(recipe: &Recipe, trust_saved: bool) -> Result<Self> {
         let described = serde_json::json!([recipe, recipe.origin.base.to_string_lossy(), RESULTS_VERSION]);
-        let listed = listed(recipe)?;
-        let holds =
-            |plan: &Plan| plan.recipe == described && plan.listed == listed && plan.stamps.iter().all(Stamp::holds);
-        if let Some(plan) = trust_saved.then(|| saved_plan(recipe)).flatten().filter(holds) {
+        let holds = |plan: &Plan| plan.recipe == described && plan.stamps.iter().all(Stamp::holds);
+        if let Some(plan) = trust_saved.then(|| saved_plan(recipe)).flatten().filter(holds)
+            && plan.listed == Names::of(recipe)?.hash()
+        {
             return Ok(plan);
         }
         let mut plan = Self {
@@ -175,11 +191,12 @@ impl Plan {
             passed_over: Vec::new(),
             recipe: described,
             stamps: Vec::new(),
-            listed,
+            listed: String::new(),
         };
-        let mut filled = u64::MAX;
+        let (mut filled, mut names) = (u64::MAX, Names::default());
         for (input, keys) in recipe.input.iter().enumerate() {
             let listing = list(recipe, &format!("input[{input}]"), keys)?;
+            names.add(&listing)?;
             let (fingerprint, files) = survey(recipe, &listing, keys)?;
             plan.passed_over.extend(listing.passed_over);
             plan.inputs.push(fingerprint);
@@ -203,11 +220,13 @@ impl Plan {
             }
         }
         for (index, keys) in recipe.decontaminate.iter().flat_map(|keys| &keys.against).enumerate() {
-            let (fingerprint, files) =
-                survey(recipe, &list(recipe, &format!("decontaminate.against[{index}]"), keys)?, keys)?;
+            let listing = list(recipe, &format!("decontaminate.against[{index}]"), keys)?;
+            names.add(&listing)?;
+            let (fingerprint, files) = survey(recipe, &listing, keys)?;
             plan.evaluation.push(fingerprint);
             plan.stamps.extend(files.iter().map(|file| Stamp::of(&file.source.path)));
         }
+        plan.listed = names.hash();
         Ok(plan)
     }
 

@@ -1,6 +1,5 @@
 //! Rows in order to shards: count, pack, encode blocks on the workers, append them in order.
 
-use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::thread::JoinHandle;
@@ -10,6 +9,7 @@ use rayon::ScopeFifo;
 use serde::{Deserialize, Serialize};
 
 use super::Job;
+use super::durable::sync;
 use super::ordered::Ordered;
 use crate::manifest::{FileHash, FileHasher, Histogram, Totals, histogram_bucket};
 use crate::pack::Packer;
@@ -53,10 +53,6 @@ struct Open {
     bytes: u64,
     /// Sends what is written so far to the disk, so that little is left to wait for at the end.
     flush: Option<JoinHandle<io::Result<()>>>,
-}
-
-fn sync(path: &Path) -> io::Result<()> {
-    File::options().append(true).open(path)?.sync_all()
 }
 
 impl Open {

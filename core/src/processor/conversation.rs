@@ -119,6 +119,11 @@ impl<'a> Message<'a> {
         self.weights.iter().any(|weight| weight.weight != 1.0)
     }
 
+    /// Whether some of it has the weight 0.
+    pub fn has_switched_off_part(&self) -> bool {
+        self.weights.iter().any(|weight| weight.weight == 0.0)
+    }
+
     pub fn weigh(&mut self, part: Part, weight: f32) {
         self.train &= !(part == Part::Whole && weight == 0.0);
         self.weights.push(Weight { part, weight });
@@ -211,6 +216,11 @@ impl<'a> Conversation<'a> {
             template_args: self.template_args.clone(),
             continues_reply: self.continues_reply,
         }
+    }
+
+    /// The rejection for its first message of a [`Role::Other`], which may be why a turn seems to be missing.
+    pub fn unknown_role(&self) -> Option<Reject> {
+        self.messages.iter().find(|message| message.role == Role::Other).map(Message::unknown_role)
     }
 
     /// Switches the loss off for the messages before `index`.

@@ -39,8 +39,7 @@ pub fn pair<'a>(fields: &Fields<'a, '_>, ledger: &mut Ledger) -> Result<Pair<'a>
         return Err(Reject::dropped("identical_pair"));
     }
     if !chosen.messages[..shared].iter().any(|message| message.role == Role::User) {
-        let other_role = chosen.messages.iter().find(|message| message.role == Role::Other);
-        return Err(other_role.map_or_else(no_shared_prompt, Message::unknown_role));
+        return Err(chosen.unknown_role().unwrap_or_else(no_shared_prompt));
     }
     for (name, side) in [("chosen", &mut chosen), ("rejected", &mut rejected)] {
         let answer = &mut side.messages[shared..];

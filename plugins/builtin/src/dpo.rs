@@ -28,7 +28,7 @@ impl Processor for Dpo {
         let pair = example.into_pair()?;
         for side in [&pair.chosen, &pair.rejected] {
             let answer = &side.messages[pair.shared..];
-            if answer.iter().any(|message| message.is_reply() && message.weights.iter().any(|own| own.weight == 0.0)) {
+            if answer.iter().any(|message| message.is_reply() && message.has_switched_off_part()) {
                 host.note(shapes::PARTLY_TRAINED_ANSWER);
             }
         }

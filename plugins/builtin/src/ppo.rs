@@ -116,8 +116,7 @@ impl Processor for Ppo {
         let mut conversation = prompt.conversation;
         crate::set_system(&mut conversation, &self.options.system, self.options.fold_system);
         if !conversation.messages.iter().any(|message| message.role == Role::User && !message.is_blank()) {
-            let unknown = conversation.messages.iter().find(|message| message.role == Role::Other);
-            return Err(unknown.map_or(Reject::dropped("empty_prompt"), Message::unknown_role));
+            return Err(conversation.unknown_role().unwrap_or(Reject::dropped("empty_prompt")));
         }
         conversation.train_from(conversation.messages.len());
         let chat = host.encode_chat(&conversation, !conversation.continues_reply)?;

@@ -63,8 +63,7 @@ impl Processor for Sft {
         self.check_switches(&conversation.messages)?;
         crate::set_system(&mut conversation, &self.system, self.fold_system && self.turns == Turns::Conversation);
         let Some(last) = conversation.messages.iter().rposition(Message::is_reply) else {
-            let unknown = conversation.messages.iter().find(|message| message.role == Role::Other);
-            return Err(unknown.map_or(Reject::dropped("no_reply"), Message::unknown_role));
+            return Err(conversation.unknown_role().unwrap_or(Reject::dropped("no_reply")));
         };
         if self.train_on == Some(TrainOn::Last) {
             conversation.train_from(last);

@@ -50,7 +50,7 @@ impl Processor for Kto {
         if !conversation.messages.last().is_some_and(|last| last.is_trained() && !last.is_blank()) {
             return Err(Reject::dropped("no_reply"));
         }
-        if conversation.messages.last().is_some_and(Message::is_weighted) {
+        if conversation.messages.last().is_some_and(Message::has_switched_off_part) {
             host.note(shapes::PARTLY_TRAINED_ANSWER);
         }
         conversation.train_from(conversation.messages.len() - 1);
