@@ -13,7 +13,7 @@ use crate::terminal;
 /// The command that every task starts with. The recipe is checked first, so that a mistake costs no queue time.
 fn command(job: &SubmitArgs) -> Result<Vec<String>> {
     let recipe = job.changes.load(&job.recipe)?;
-    on_threads(0, || Job::new(&recipe).map(drop))?;
+    on_threads(0, || Job::new(&recipe)?.load_evaluation())?;
     let text = |path: &Path| {
         path.to_str().map(String::from).with_context(|| format!("the path {} is not UTF-8", path.display()))
     };

@@ -19,6 +19,8 @@ pub mod config;
 #[cfg(feature = "engine")]
 mod decode;
 #[cfg(feature = "engine")]
+mod exec;
+#[cfg(feature = "engine")]
 mod hub;
 #[cfg(feature = "engine")]
 mod jinja;
@@ -37,6 +39,8 @@ pub mod read;
 #[cfg(feature = "engine")]
 pub mod registry;
 #[cfg(feature = "engine")]
+mod resolve;
+#[cfg(feature = "engine")]
 pub mod scaffold;
 #[cfg(feature = "engine")]
 mod select;
@@ -45,7 +49,17 @@ pub mod show;
 #[cfg(feature = "engine")]
 mod steps;
 #[cfg(feature = "engine")]
+mod store;
+#[cfg(feature = "engine")]
+mod stream;
+#[cfg(feature = "engine")]
+mod targets;
+#[cfg(feature = "engine")]
+mod threads;
+#[cfg(feature = "engine")]
 pub mod tokenizer;
+#[cfg(feature = "engine")]
+mod trial;
 #[cfg(feature = "engine")]
 mod write;
 

@@ -16,7 +16,7 @@ use crate::processor::{Reject, Verdict};
 
 pub const FORMAT_VERSION: u32 = 1;
 /// Goes up whenever some recipe gives other bytes than before. `tests/released/results.txt` holds it to that.
-pub const RESULTS_VERSION: u32 = 2;
+pub const RESULTS_VERSION: u32 = 3;
 pub const MANIFEST: &str = "manifest.json";
 pub const REJECTS: &str = "rejects.jsonl";
 pub const REPORT: &str = "report.html";
@@ -29,12 +29,20 @@ pub(crate) fn add_counts<K: Ord + Clone>(to: &mut BTreeMap<K, u64>, more: &BTree
     }
 }
 
-/// As [`add_counts`], for paths of keys. Data may have ids for keys, so past a limit new paths are counted together.
+/// As [`add_counts`], for paths of keys. Data may have ids for keys, so past a limit the last in the alphabet are counted
+/// together. The sum does not depend on how the counts were grouped.
 pub(crate) fn add_paths(to: &mut Counts, more: &Counts) {
     const MOST_PATHS: usize = 500;
-    for (path, count) in more {
-        let path = if to.len() < MOST_PATHS || to.contains_key(path) { path } else { "(further keys)" };
-        *to.entry(path.to_owned()).or_default() += count;
+    const FURTHER: &str = "(further keys)";
+    add_counts(to, more);
+    let mut further = to.remove(FURTHER).unwrap_or(0);
+    while to.len() > MOST_PATHS
+        && let Some((_, count)) = to.pop_last()
+    {
+        further += count;
+    }
+    if further > 0 {
+        to.insert(FURTHER.into(), further);
     }
 }
 
@@ -57,31 +65,11 @@ pub struct FileHash {
 
 impl FileHash {
     pub(crate) fn of(file: &Path, name: impl Into<String>) -> Result<Self> {
-        let hashed = FileHasher::open(file).and_then(|hasher| hasher.finish(name));
-        hashed.with_context(|| format!("cannot read {}", file.display()))
-    }
-}
-
-/// Hashes a file that may still be growing.
-pub(crate) struct FileHasher {
-    file: BufReader<File>,
-    state: Xxh3Default,
-    bytes: u64,
-}
-
-impl FileHasher {
-    pub fn open(file: &Path) -> io::Result<Self> {
-        Ok(Self { file: BufReader::with_capacity(1 << 17, File::open(file)?), state: Xxh3Default::new(), bytes: 0 })
-    }
-
-    pub fn catch_up(&mut self) -> io::Result<()> {
-        self.bytes += io::copy(&mut self.file, &mut self.state)?;
-        Ok(())
-    }
-
-    pub fn finish(mut self, name: impl Into<String>) -> io::Result<FileHash> {
-        self.catch_up()?;
-        Ok(FileHash { path: name.into(), bytes: self.bytes, hash: format!("{:032x}", self.state.digest128()) })
+        let mut hasher = Xxh3Default::new();
+        let read =
+            File::open(file).and_then(|file| io::copy(&mut BufReader::with_capacity(1 << 17, file), &mut hasher));
+        let bytes = read.with_context(|| format!("cannot read {}", file.display()))?;
+        Ok(Self { path: name.into(), bytes, hash: format!("{:032x}", hasher.digest128()) })
     }
 }
 
@@ -133,6 +121,18 @@ fn differences(path: &str, old: &Value, new: &Value, found: &mut Vec<String>) {
 }
 
 impl Identity {
+    /// As a run knows it before it has read its inputs: with the names and sizes of their files, but no hashes.
+    pub(crate) fn before_reading(&self) -> Self {
+        let mut identity = self.clone();
+        for file in identity.fingerprints.inputs.iter_mut().flat_map(|input| &mut input.files) {
+            // With a `limit` a file has no size here, and its first records are hashed by the plan.
+            if file.bytes > 0 {
+                file.hash.clear();
+            }
+        }
+        identity
+    }
+
     /// What differs from `old`, in words.
     pub fn changes_since(&self, old: &Self) -> Vec<String> {
         if (&self.version, self.results_version) != (&old.version, old.results_version) {
@@ -144,12 +144,12 @@ impl Identity {
         let mut changes = Vec::new();
         differences("", &old.recipe, &self.recipe, &mut changes);
         let (now, before) = (&self.fingerprints, &old.fingerprints);
-        let files = |of: &Fingerprints| -> BTreeMap<String, String> {
+        let files = |of: &Fingerprints| -> BTreeMap<String, (u64, String)> {
             let inputs =
                 of.inputs.iter().chain(&of.evaluation).flat_map(|input| &input.files).map(|file| ("input", file));
             inputs
                 .chain(of.plugins.iter().map(|file| ("plugin", file)))
-                .map(|(kind, file)| (format!("the {kind} {}", file.path), file.hash.clone()))
+                .map(|(kind, file)| (format!("the {kind} {}", file.path), (file.bytes, file.hash.clone())))
                 .collect()
         };
         let (files_now, files_before) = (files(now), files(before));

@@ -110,7 +110,26 @@ pub struct Cells {
 
 impl Cells {
     fn range(&self, row: usize) -> Range<usize> {
-        row.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[row]
+        self.start(row)..self.ends[row]
+    }
+
+    fn start(&self, row: usize) -> usize {
+        row.checked_sub(1).map_or(0, |before| self.ends[before])
+    }
+
+    /// The words of several rows, end to end.
+    pub fn words_of(&self, rows: Range<usize>) -> &[u32] {
+        if self.kind.has_words() { &self.words[self.start(rows.start)..self.start(rows.end)] } else { &[] }
+    }
+
+    pub fn copy_rows(&mut self, from: &Cells, rows: Range<usize>) {
+        let (start, held) = (from.start(rows.start), self.words.len() + self.bytes.len());
+        if self.kind.has_words() {
+            self.words.extend_from_slice(from.words_of(rows.clone()));
+        } else {
+            self.bytes.extend_from_slice(&from.bytes[start..from.start(rows.end)]);
+        }
+        self.ends.extend(from.ends[rows].iter().map(|end| held + end - start));
     }
 
     pub fn words(&self, row: usize) -> &[u32] {

@@ -9,12 +9,14 @@ use arrow_array::RecordBatchReader;
 use arrow_ipc::reader::{FileReader, StreamReader};
 use itertools::Itertools;
 
+use super::batch::{BATCH_BYTES, Batch, Batches};
 use super::columns::{Columns, FileColumns};
-use super::{BATCH_BYTES, Batch, Batches, Request, Source, stream};
+use super::source::{Request, Source};
+use super::stream;
 
 const END_OF_STREAM: [u8; 8] = [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0];
 
-pub fn batches(mut file: File) -> Result<Box<dyn RecordBatchReader>> {
+pub fn batches(mut file: File) -> Result<Box<dyn RecordBatchReader + Send>> {
     let (mut start, mut end) = ([0; 6], [0; 8]);
     let ends =
         file.read_exact(&mut start).and_then(|()| file.seek(SeekFrom::End(-8))).and_then(|_| file.read_exact(&mut end));

@@ -11,7 +11,7 @@ use arrow_array::{Array, OffsetSizeTrait, RecordBatch};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_schema::{ArrowError, DataType, Field, Schema};
 
-use super::{Batch, Item, LARGEST_RECORD};
+use super::batch::{Batch, Item, LARGEST_RECORD};
 use crate::processor::{Reject, Value, object, parse_json};
 
 /// The key of the object that stands in for bytes which are not text, such as an image's. No JSON writer would use it.

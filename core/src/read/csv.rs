@@ -5,9 +5,10 @@ use std::io::{Cursor, ErrorKind, Read};
 use anyhow::Result;
 use csv::{ByteRecord, ReaderBuilder};
 
+use super::batch::{AtLine, BATCH_BYTES, Batches, LARGEST_RECORD};
+use super::source::{Request, Source};
 use super::stream::{self, count_lines};
 use super::table::{self, Row};
-use super::{AtLine, BATCH_BYTES, Batches, LARGEST_RECORD, Request, Source};
 use crate::config::InputFormat;
 
 /// The dialect is told from this much of the file.
@@ -159,7 +160,7 @@ impl<R: Read> RowReader<R> {
         match self.reader.read_byte_record(&mut cells) {
             Ok(false) => return Ok(None),
             Err(error) if matches!(error.kind(), csv::ErrorKind::Io(io) if io.kind() == ErrorKind::FileTooLarge) => {
-                return Err(super::too_large(self.line));
+                return Err(super::batch::too_large(self.line));
             }
             other => other?,
         };

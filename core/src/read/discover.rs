@@ -6,9 +6,9 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use itertools::Itertools;
 
-use super::Source;
 use super::hub_files::{self, HubFiles};
 use super::kinds::{data_files, format_of, is_sidecar, is_unreadable, unreadable};
+use super::source::Source;
 use super::splits::{by_split, split_of};
 use super::walk::{FoundFile, is_in, walk};
 use crate::config::{Input, InputFormat, TRAIN, nearest, spelled};
@@ -110,7 +110,10 @@ fn local(input: &Input, base: &Path, output: Option<&Path>, passed_over: &mut Ve
     match path.metadata() {
         Ok(file) if file.is_file() => Ok(vec![FoundFile { name: input.path.clone(), path }]),
         Ok(_) => {
-            bail!("{} is not a regular file\n  help: inputs are read twice, so save it to a file first", path.display())
+            bail!(
+                "{} is not a regular file\n  help: a run cuts its inputs and can go back to them, so save it to a file first",
+                path.display()
+            )
         }
         Err(_) if input.path.contains(WILDCARDS) => {
             let wildcard = input.path.find(WILDCARDS).unwrap_or_default();

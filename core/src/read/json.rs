@@ -1,17 +1,18 @@
 //! JSON Lines, arrays and pretty-printed objects. The content tells which it is, whatever the file's name.
 
-use std::cell::RefCell;
 use std::io::{Cursor, Read};
-use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use jiter::{JsonError, JsonErrorType};
 
+use super::batch::{AtLine, Batch, Batches, Item};
 use super::json_list::ListUnderKey;
 use super::json_values::{Found, Scanner, ValueCutter};
+use super::source::{Cut, Request, Source};
 use super::stream::{self, count_lines};
-use super::{AtLine, Batch, Batches, Item, Request, Source};
 use crate::processor::{Reject, Value, field};
+use crate::threads::locked;
 
 const HEAD_BYTES: u64 = 1 << 20;
 /// A parsed value takes some 50 bytes, however short its text.
@@ -72,13 +73,14 @@ pub fn open(source: &Source, request: &Request) -> Result<Batches> {
     if let Some(path) = &source.records {
         return Ok(values(ListUnderKey::new(text, path, request.keys_beside.clone()), true, is_decoded));
     }
-    let head = head(&mut text)?;
-    let layout = if request.range().is_some() { Layout::Lines } else { layout(&head) };
+    let is_cut = *request.cut() == Cut::Lines;
+    let head = if is_cut { Vec::new() } else { head(&mut text)? };
+    let layout = if is_cut { Layout::Lines } else { layout(&head) };
     let text = Cursor::new(head).chain(text);
     if layout != Layout::Lines {
         return Ok(values(text, layout == Layout::Array, is_decoded));
     }
-    Ok(Box::new(stream::chunks(text, request.lines_before(), stream::last_line_end).map(move |chunk| {
+    Ok(Box::new(stream::chunks(text, request.lines.clone(), stream::last_line_end).map(move |chunk| {
         let chunk = chunk?;
         let filled = chunk.lines().filter(|(_, range)| !chunk.bytes[range.clone()].trim_ascii_start().is_empty());
         let records = filled.map(|(line, range)| Found { line, range }).collect();
@@ -87,13 +89,13 @@ pub fn open(source: &Source, request: &Request) -> Result<Batches> {
 }
 
 /// The items of arrays, or else the values at the top.
-fn values(text: impl Read + 'static, in_arrays: bool, is_decoded: bool) -> Batches {
-    let cutter = Rc::new(RefCell::new(ValueCutter::new(in_arrays)));
+fn values(text: impl Read + Send + 'static, in_arrays: bool, is_decoded: bool) -> Batches {
+    let cutter = Arc::new(Mutex::new(ValueCutter::new(in_arrays)));
     let scanning = cutter.clone();
-    let mut chunks = stream::chunks(text, 0, move |bytes, at| scanning.borrow_mut().scan(bytes, at));
+    let mut chunks = stream::chunks(text, Arc::default(), move |bytes, at| locked(&scanning).scan(bytes, at));
     let mut next_batch = move || {
         let chunk = chunks.next().transpose()?;
-        let mut cutter = cutter.borrow_mut();
+        let mut cutter = locked(&cutter);
         match chunk {
             Some(chunk) => {
                 let records = cutter.records(&chunk.bytes, chunk.first_line);

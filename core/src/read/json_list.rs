@@ -10,8 +10,8 @@ use std::io::{self, Read};
 
 use itertools::Itertools;
 
-use super::KeysBeside;
 use super::json_values::Scanner;
+use super::source::KeysBeside;
 use crate::processor::same_name;
 
 /// Longer keys are cut.

@@ -9,9 +9,11 @@ use anyhow::Result;
 use encoding_rs::Encoding;
 use flate2::bufread::GzDecoder;
 
-use super::{BATCH_BYTES, LARGEST_RECORD, Part, Request, Source, too_large};
+use super::batch::{BATCH_BYTES, LARGEST_RECORD, too_large};
+use super::source::{Cut, Part, Request, Source};
 use crate::decode::decoded;
 use crate::processor::Reject;
+use crate::threads::locked;
 
 pub const BOM: &[u8] = "\u{FEFF}".as_bytes();
 
@@ -36,15 +38,21 @@ pub fn compression(name: &str) -> (Compression, String) {
     }
 }
 
-struct Counted<R> {
-    inner: R,
-    bytes: Arc<AtomicU64>,
+/// Tells a request what is read from disk.
+struct Watched {
+    file: io::Take<File>,
+    offset: u64,
+    request: Request,
 }
 
-impl<R: Read> Read for Counted<R> {
+impl Read for Watched {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.inner.read(buffer)?;
-        self.bytes.fetch_add(count as u64, Ordering::Relaxed);
+        let count = self.file.read(buffer)?;
+        if let Some(hasher) = &self.request.hasher {
+            locked(hasher).see(self.offset, &buffer[..count])?;
+        }
+        self.offset += count as u64;
+        self.request.progress.fetch_add(count as u64, Ordering::Relaxed);
         Ok(count)
     }
 }
@@ -83,11 +91,11 @@ impl<R: Read> Read for GzipMembers<R> {
     }
 }
 
-pub fn bytes(source: &Source, request: &Request) -> Result<Box<dyn Read>> {
-    let range = request.range().unwrap_or(0..u64::MAX);
+pub fn bytes(source: &Source, request: &Request) -> Result<Box<dyn Read + Send>> {
+    let range = request.part.as_ref().map_or(0..u64::MAX, |part| part.bytes.clone());
     let mut file = File::open(&source.path)?;
     file.seek(SeekFrom::Start(range.start))?;
-    let file = Counted { inner: file.take(range.end - range.start), bytes: request.progress.clone() };
+    let file = Watched { file: file.take(range.end - range.start), offset: range.start, request: request.clone() };
     Ok(match compression(&source.name).0 {
         Compression::None => Box::new(file),
         Compression::Gzip => {
@@ -119,7 +127,7 @@ pub fn seekable(source: &Source) -> Result<File> {
     Ok(copy)
 }
 
-pub fn text(source: &Source, request: &Request) -> Result<Box<dyn Read>> {
+pub fn text(source: &Source, request: &Request) -> Result<Box<dyn Read + Send>> {
     let encoding = source.encoding.as_ref().and_then(|label| Encoding::for_label(label.as_bytes()));
     Ok(Box::new(decoded(bytes(source, request)?, encoding.filter(|encoding| *encoding != encoding_rs::UTF_8))))
 }
@@ -132,28 +140,29 @@ pub fn is_plain(source: &Source) -> Result<bool> {
     Ok(compression(&source.name).0 == Compression::None && source.encoding.is_none() && !is_utf16)
 }
 
-pub fn cut_at_lines(source: &Source, size: u64) -> Result<Vec<Part>> {
-    let mut file = BufReader::with_capacity(1 << 20, File::open(&source.path)?);
-    let mut parts = Vec::new();
-    let (mut at, mut lines) = (0, 0);
-    let (mut part_start, mut lines_before) = (0, 0);
-    loop {
-        let buffer = file.fill_buf()?;
-        let wanted = (part_start + size).saturating_sub(at).min(buffer.len() as u64) as usize;
-        let cut = memchr::memchr(b'\n', &buffer[wanted..]).map(|newline| wanted + newline + 1);
-        let taken = cut.unwrap_or(buffer.len());
-        at += taken as u64;
-        lines += count_lines(&buffer[..taken]);
-        file.consume(taken);
-        if (cut.is_some() || taken == 0) && at > part_start {
-            parts.push(Part { range: Some(part_start..at), lines_before, bytes: at - part_start });
-            part_start = at;
-            lines_before = lines;
-        }
-        if taken == 0 {
-            return Ok(parts);
-        }
+/// Cuts at the first line break after each multiple of `size`. It reads only those lines.
+pub fn cut_at_lines(source: &Source, bytes: u64, size: u64) -> Result<Vec<Part>> {
+    let mut file = BufReader::new(File::open(&source.path)?);
+    let (mut parts, mut start) = (Vec::new(), 0);
+    while start < bytes {
+        let aim = (start / size + 1) * size;
+        file.seek(SeekFrom::Start(aim))?;
+        let end = bytes.min(aim + file.skip_until(b'\n')? as u64);
+        parts.push(Part { bytes: start..end, cut: Cut::Lines });
+        start = end;
     }
+    Ok(parts)
+}
+
+pub fn lines_in(source: &Source, part: &Part) -> Result<u64> {
+    let request = Request { part: Some(part.clone()), ..Request::default() };
+    let (mut file, mut lines) = (BufReader::with_capacity(BATCH_BYTES, bytes(source, &request)?), 0);
+    while let buffer @ [_, ..] = file.fill_buf()? {
+        lines += count_lines(buffer);
+        let length = buffer.len();
+        file.consume(length);
+    }
+    Ok(lines)
 }
 
 pub fn count_lines(bytes: &[u8]) -> u64 {
@@ -183,14 +192,15 @@ pub struct Chunk {
 }
 
 /// Reads on until `last_end` finds where a record ends. It sees the buffer, and the offset at which the new bytes start.
+/// `lines` grows by the line breaks in each chunk.
 pub fn chunks(
     mut stream: impl Read,
-    lines_before: u64,
+    lines: Arc<AtomicU64>,
     mut last_end: impl FnMut(&[u8], usize) -> Option<usize>,
 ) -> impl Iterator<Item = Result<Chunk>> {
-    let (mut rest, mut line) = (Vec::new(), lines_before + 1);
+    let mut rest = Vec::new();
     let mut next = move || {
-        let mut bytes = std::mem::take(&mut rest);
+        let (mut bytes, first_line) = (std::mem::take(&mut rest), lines.load(Ordering::Relaxed) + 1);
         let end = loop {
             let old = bytes.len();
             bytes.reserve(BATCH_BYTES);
@@ -199,14 +209,13 @@ pub fn chunks(
             }
             match last_end(&bytes, old) {
                 Some(end) => break end,
-                None if bytes.len() > LARGEST_RECORD => return Err(too_large(line)),
+                None if bytes.len() > LARGEST_RECORD => return Err(too_large(first_line)),
                 None => {}
             }
         };
         rest.reserve(bytes.len() - end + BATCH_BYTES);
         rest.extend(bytes.drain(end..));
-        let first_line = line;
-        line += count_lines(&bytes);
+        lines.fetch_add(count_lines(&bytes), Ordering::Relaxed);
         Ok((!bytes.is_empty()).then_some(Chunk { bytes, first_line }))
     };
     std::iter::from_fn(move || next().transpose())

@@ -6,9 +6,9 @@ use anyhow::Result;
 use csv::ByteRecord;
 use itertools::Itertools;
 
+use super::batch::{AtLine, BATCH_BYTES, Batch, Batches, Item};
 use super::stream;
 use super::text::unix_lines;
-use super::{AtLine, BATCH_BYTES, Batch, Batches, Item};
 use crate::jinja::python_literal;
 use crate::processor::{Reject, Value, object};
 use crate::shapes::may_hold_messages;
@@ -36,7 +36,7 @@ fn column_names(header: &Row, is_decoded: bool) -> Result<Arc<[String]>> {
 }
 
 /// The first of `rows` is the header. None of them is empty.
-pub fn batches(rows: impl Iterator<Item = Result<Row>> + 'static, is_decoded: bool) -> Result<Batches> {
+pub fn batches(rows: impl Iterator<Item = Result<Row>> + Send + 'static, is_decoded: bool) -> Result<Batches> {
     let mut rows = rows.peekable();
     let Some(header) = rows.next().transpose()? else { return Ok(Box::new(std::iter::empty())) };
     let names = column_names(&header, is_decoded)?;

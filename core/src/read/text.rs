@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use anyhow::Result;
 
+use super::batch::{AtLine, Batch, Batches, Item};
+use super::source::{Request, Source};
 use super::stream::{self, Chunk};
-use super::{AtLine, Batch, Batches, Item, Request, Source};
 use crate::config::InputFormat;
 use crate::processor::{Value, object};
 
@@ -18,18 +19,19 @@ fn last_paragraph_end(bytes: &[u8], new: usize) -> Option<usize> {
 
 pub fn open(source: &Source, request: &Request) -> Result<Batches> {
     let (format, is_decoded) = (source.format, source.encoding.is_some());
+    let starts_file = request.starts_file();
     let last_end = match format {
         InputFormat::Lines => stream::last_line_end,
         InputFormat::Paragraphs => last_paragraph_end,
         _ => |_: &[u8], _| None,
     };
-    Ok(Box::new(stream::chunks(stream::text(source, request)?, request.lines_before(), last_end).map(move |chunk| {
+    Ok(Box::new(stream::chunks(stream::text(source, request)?, request.lines.clone(), last_end).map(move |chunk| {
         let chunk: Chunk = chunk?;
         if !chunk.bytes.contains(&b'\n') && chunk.bytes.trim_ascii_end().contains(&b'\r') {
             let problem = "the lines end in a bare carriage return\n  help: save the file with LF or CRLF";
             return Err(AtLine::error(chunk.first_line, problem));
         }
-        if chunk.first_line == 1 && chunk.bytes.starts_with(b"WARC/1.") {
+        if starts_file && chunk.first_line == 1 && chunk.bytes.starts_with(b"WARC/1.") {
             return Err(AtLine::error(
                 1,
                 "it is a WARC or WET file, whose headers are no text to train on\n  help: convert it to JSONL",

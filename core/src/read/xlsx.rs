@@ -7,8 +7,10 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use anyhow::{Context, Result, anyhow, bail};
 use calamine::{DataRef, Reader, SheetType, SheetVisible, Xlsx};
 
+use super::batch::{AtLine, Batches};
+use super::source::{Request, Source};
+use super::stream;
 use super::table::{self, Row};
-use super::{AtLine, Batches, Request, Source, stream};
 use crate::config::nearest;
 use crate::processor::catch_panic;
 

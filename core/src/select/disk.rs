@@ -1,21 +1,25 @@
-//! Files of fixed-size items, and sorting more of them than memory holds.
+//! Files of fixed-size items, read in order or by number.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::path::Path;
 
 use bytemuck::Pod;
-use itertools::Itertools;
-use rayon::slice::ParallelSliceMut;
 
-const RUN_BYTES: usize = 64 << 20;
+const HELD_BYTES: usize = 8 << 20;
 
 pub struct ItemWriter(BufWriter<File>);
 
 impl ItemWriter {
     pub fn create(path: &Path) -> io::Result<Self> {
         Ok(Self(BufWriter::with_capacity(1 << 16, File::create(path)?)))
+    }
+
+    /// Writes into a file that is there, from the item numbered `first`.
+    pub fn at<T>(path: &Path, first: u64) -> io::Result<Self> {
+        let mut file = File::options().write(true).open(path)?;
+        file.seek(SeekFrom::Start(first * size_of::<T>() as u64))?;
+        Ok(Self(BufWriter::with_capacity(1 << 16, file)))
     }
 
     pub fn push(&mut self, item: &impl Pod) -> io::Result<()> {
@@ -27,7 +31,7 @@ impl ItemWriter {
     }
 }
 
-fn items<T: Pod>(source: impl Read) -> impl Iterator<Item = io::Result<T>> {
+pub fn items<T: Pod>(source: impl Read) -> impl Iterator<Item = io::Result<T>> {
     let mut source = BufReader::with_capacity(1 << 15, source);
     let mut next = move || {
         let mut item = T::zeroed();
@@ -58,54 +62,6 @@ pub fn read_at(mut file: &File, offset: u64, into: &mut [u8]) -> io::Result<()> 
     file.read_exact(into)
 }
 
-/// Reads a shared file from its own position, so that any number of runs need one descriptor.
-struct Cursor(Rc<File>, u64);
-
-impl Read for Cursor {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        (&*self.0).seek(SeekFrom::Start(self.1))?;
-        (&*self.0).read(buffer).inspect(|count| self.1 += *count as u64)
-    }
-}
-
-pub struct Sorter<T> {
-    folder: PathBuf,
-    run_length: usize,
-    run: Vec<T>,
-    /// The earlier runs, end to end, and their number.
-    spilled: Option<(File, u64)>,
-}
-
-impl<T: Pod + Ord + Send> Sorter<T> {
-    pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.to_owned(), run_length: RUN_BYTES / size_of::<T>(), run: Vec::new(), spilled: None }
-    }
-
-    pub fn push(&mut self, item: T) -> io::Result<()> {
-        if self.run.len() == self.run_length {
-            let (mut file, runs) =
-                self.spilled.take().map_or_else(|| tempfile::tempfile_in(&self.folder).map(|file| (file, 0)), Ok)?;
-            self.run.par_sort_unstable();
-            file.write_all(bytemuck::cast_slice(&self.run))?;
-            self.run.clear();
-            self.spilled = Some((file, runs + 1));
-        }
-        self.run.push(item);
-        Ok(())
-    }
-
-    pub fn sorted(mut self) -> io::Result<impl Iterator<Item = io::Result<T>> + use<T>> {
-        self.run.par_sort_unstable();
-        let mut runs: Vec<Box<dyn Iterator<Item = io::Result<T>>>> = vec![Box::new(self.run.into_iter().map(Ok))];
-        if let Some((file, count)) = self.spilled {
-            let (file, bytes) = (Rc::new(file), (self.run_length * size_of::<T>()) as u64);
-            runs.extend((0..count).map(|run| Box::new(items(Cursor(file.clone(), run * bytes).take(bytes))) as _));
-        }
-        // An error comes out first.
-        Ok(runs.into_iter().kmerge_by(|a, b| a.as_ref().ok() < b.as_ref().ok()))
-    }
-}
-
 /// Items by number, all zero at first. Those in use are held in memory, and the rest in a file.
 pub struct DiskTable<T> {
     file: File,
@@ -117,7 +73,7 @@ pub struct DiskTable<T> {
 
 impl<T: Pod> DiskTable<T> {
     pub fn new(folder: &Path) -> io::Result<Self> {
-        Ok(Self { file: tempfile::tempfile_in(folder)?, held: vec![None; RUN_BYTES / 8 / size_of::<T>()], end: 0 })
+        Ok(Self { file: tempfile::tempfile_in(folder)?, held: vec![None; HELD_BYTES / size_of::<T>()], end: 0 })
     }
 
     pub fn get(&mut self, number: u64) -> io::Result<&mut T> {
@@ -138,6 +94,8 @@ impl<T: Pod> DiskTable<T> {
 
 #[cfg(test)]
 mod tests {
+    use itertools::Itertools;
+
     use super::*;
     use crate::processor::random;
 
@@ -152,17 +110,5 @@ mod tests {
             expected[number as usize] += step;
         }
         assert_eq!((0..100).map(|number| *table.get(number).unwrap()).collect_vec(), expected);
-    }
-
-    #[test]
-    fn sorts_across_spilled_runs() {
-        let folder = tempfile::tempdir().unwrap();
-        for count in [0, 99, 100, 101, 20_000] {
-            let numbers: Vec<u64> = (0..count).map(|index| random(count, index) % 5_000).collect();
-            let mut sorter = Sorter { run_length: 100, ..Sorter::new(folder.path()) };
-            numbers.iter().for_each(|number| sorter.push(*number).unwrap());
-            let sorted: Vec<u64> = sorter.sorted().unwrap().try_collect().unwrap();
-            assert_eq!(sorted, numbers.into_iter().sorted().collect_vec());
-        }
     }
 }

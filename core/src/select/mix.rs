@@ -1,5 +1,7 @@
 //! Mixing by token share. An input is repeated whole as often as fits, and then sampled by lot for the rest.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, ensure};
 
 use super::spool::Entry;
@@ -9,81 +11,106 @@ use crate::manifest::Share;
 const BUCKET_BITS: u32 = 12;
 const MOST_EPOCHS: f64 = 10_000.0;
 
-#[derive(Default)]
+fn bucket(lot: u64) -> usize {
+    (lot >> (64 - BUCKET_BITS)) as usize
+}
+
+/// For each input, the tokens at hand, by the top bits of their rows' lots.
+pub struct Stock(Vec<Vec<u64>>);
+
+impl Stock {
+    pub fn new(recipe: &Recipe) -> Self {
+        Self(vec![vec![0; 1 << BUCKET_BITS]; recipe.input.len()])
+    }
+
+    pub fn count(&mut self, entry: &Entry, lot: u64) {
+        self.0[entry.input as usize][bucket(lot)] += entry.tokens;
+    }
+}
+
+/// What is taken of one input.
 struct Portion {
     share: Share,
-    /// The tokens at hand, by the top bits of their rows' lots.
-    by_lot: Vec<u64>,
+    at_hand: u64,
     whole_epochs: u64,
     /// Rows in lower buckets get one more copy; those in this one do while tokens are `still_wanted`.
     last_bucket: usize,
     still_wanted: i64,
 }
 
-pub struct Mixture(Vec<Portion>);
-
-fn bucket(lot: u64) -> usize {
-    (lot >> (64 - BUCKET_BITS)) as usize
+pub struct Mixture {
+    portions: Vec<Portion>,
+    /// The rows of the last buckets that get one more copy.
+    chosen: HashSet<u64>,
 }
 
 impl Mixture {
-    pub fn new(recipe: &Recipe) -> Self {
-        let total: f64 = recipe.input.iter().filter_map(|input| input.weight).sum();
-        let shares = recipe.input.iter().map(|input| Share {
-            name: input.name.clone().unwrap_or(input.path.clone()),
-            asked: input.weight.unwrap_or_default() / total,
-            ..Share::default()
-        });
-        Self(shares.map(|share| Portion { share, by_lot: vec![0; 1 << BUCKET_BITS], ..Portion::default() }).collect())
-    }
-
-    pub fn count(&mut self, entry: &Entry, lot: u64) {
-        self.0[entry.input as usize].by_lot[bucket(lot)] += entry.tokens;
-    }
-
-    pub fn decide(&mut self, recipe: &Recipe) -> Result<()> {
+    /// `stocks` are those of all stretches.
+    pub fn new(recipe: &Recipe, stocks: &[Stock]) -> Result<Self> {
+        let weights: f64 = recipe.input.iter().filter_map(|input| input.weight).sum();
+        let asked = |input: usize| recipe.input[input].weight.unwrap_or_default() / weights;
+        let at_hand = |input: usize| stocks.iter().flat_map(|stock| &stock.0[input]).sum::<u64>();
         let without_repeats =
-            self.0.iter().map(|portion| portion.at_hand() as f64 / portion.share.asked).fold(f64::INFINITY, f64::min);
+            (0..recipe.input.len()).map(|input| at_hand(input) as f64 / asked(input)).fold(f64::INFINITY, f64::min);
         let total = recipe.mix.and_then(|mix| mix.tokens).map_or(without_repeats, |tokens| tokens.0 as f64);
-        for portion in &mut self.0 {
-            let (name, at_hand, wanted) =
-                (&portion.share.name, portion.at_hand(), (total * portion.share.asked).round() as u64);
+        let mut portions = Vec::new();
+        for (input, keys) in recipe.input.iter().enumerate() {
+            let name = keys.name.clone().unwrap_or(keys.path.clone());
+            let (at_hand, wanted) = (at_hand(input), (total * asked(input)).round() as u64);
             ensure!(at_hand > 0, "the input {name} has no tokens left to mix");
             ensure!(
                 wanted as f64 / (at_hand as f64) <= MOST_EPOCHS,
                 "the mixture would repeat {name} over {MOST_EPOCHS} times\n  help: lower `mix.tokens`"
             );
-            (portion.whole_epochs, portion.still_wanted) = (wanted / at_hand, (wanted % at_hand) as i64);
-            while portion.by_lot[portion.last_bucket] as i64 <= portion.still_wanted {
-                portion.still_wanted -= portion.by_lot[portion.last_bucket] as i64;
-                portion.last_bucket += 1;
+            let in_bucket = |bucket: usize| stocks.iter().map(|stock| stock.0[input][bucket]).sum::<u64>();
+            let (mut last_bucket, mut rest) = (0, wanted % at_hand);
+            while in_bucket(last_bucket) <= rest {
+                rest -= in_bucket(last_bucket);
+                last_bucket += 1;
             }
+            let share = Share { name, asked: asked(input), tokens: wanted - rest, ..Share::default() };
+            portions.push(Portion {
+                share,
+                at_hand,
+                whole_epochs: wanted / at_hand,
+                last_bucket,
+                still_wanted: rest as i64,
+            });
         }
-        Ok(())
+        Ok(Self { portions, chosen: HashSet::new() })
     }
 
-    /// How often a row is written. Rows must come in the same order every time.
-    pub fn copies(&mut self, entry: &Entry, lot: u64) -> u64 {
-        let portion = &mut self.0[entry.input as usize];
-        let comes_closer = bucket(lot) == portion.last_bucket && 2 * portion.still_wanted > entry.tokens as i64;
-        portion.still_wanted -= if comes_closer { entry.tokens as i64 } else { 0 };
-        let copies = portion.whole_epochs + u64::from(comes_closer || bucket(lot) < portion.last_bucket);
-        portion.share.tokens += copies * entry.tokens;
-        copies
+    /// One row in 4,096 is, and must be passed to [`Self::decide`], in the order of the rows.
+    pub fn is_undecided(&self, entry: &Entry, lot: u64) -> bool {
+        bucket(lot) == self.portions[entry.input as usize].last_bucket
+    }
+
+    pub fn decide(&mut self, entry: &Entry) {
+        let portion = &mut self.portions[entry.input as usize];
+        if 2 * portion.still_wanted > entry.tokens as i64 {
+            portion.still_wanted -= entry.tokens as i64;
+            portion.share.tokens += entry.tokens;
+            self.chosen.insert(entry.row);
+        }
+    }
+
+    /// How often a row is written.
+    pub fn copies(&self, entry: &Entry, lot: u64) -> u64 {
+        let portion = &self.portions[entry.input as usize];
+        let is_chosen = self.is_undecided(entry, lot) && self.chosen.contains(&entry.row);
+        portion.whole_epochs + u64::from(is_chosen || bucket(lot) < portion.last_bucket)
+    }
+
+    pub fn most_epochs(&self) -> u64 {
+        self.portions.iter().map(|portion| portion.whole_epochs).max().unwrap_or(0) + 1
     }
 
     pub fn shares(self) -> Vec<Share> {
-        let total = self.0.iter().map(|portion| portion.share.tokens).sum::<u64>().max(1) as f64;
+        let total = self.portions.iter().map(|portion| portion.share.tokens).sum::<u64>().max(1) as f64;
         let achieved = |portion: Portion| {
             let tokens = portion.share.tokens as f64;
-            Share { share: tokens / total, epochs: tokens / portion.at_hand() as f64, ..portion.share }
+            Share { share: tokens / total, epochs: tokens / portion.at_hand as f64, ..portion.share }
         };
-        self.0.into_iter().map(achieved).collect()
-    }
-}
-
-impl Portion {
-    fn at_hand(&self) -> u64 {
-        self.by_lot.iter().sum()
+        self.portions.into_iter().map(achieved).collect()
     }
 }

@@ -1,19 +1,20 @@
 //! The layout of `datasets`' `save_to_disk`: a folder of IPC streams for each split.
 
 use std::fs::File;
-use std::io::BufWriter;
 use std::path::Path;
 
 use anyhow::Result;
 use arrow_ipc::writer::StreamWriter;
 use serde_json::json;
 
-use super::{Block, Format, OutputSchema, RecordBatches, Shard, Sidecar, SplitFiles, wrong_block};
+use super::format::{Block, Format, RecordBatches, Shard, Sidecar, SplitFiles, wrong_block};
+use super::schema::OutputSchema;
+use crate::manifest::FileHash;
+use crate::store::HashedFile;
 
 pub static FORMAT: Format = Format {
     extensions: &["arrow"],
     folder_per_split: true,
-    only_appends: true,
     encode: |batch, _| Ok(Block::Batch(batch)),
     create,
     read,
@@ -21,17 +22,17 @@ pub static FORMAT: Format = Format {
 };
 
 fn create(path: &Path, table: &OutputSchema) -> Result<Box<dyn Shard>> {
-    Ok(Box::new(StreamWriter::try_new_buffered(File::create(path)?, &*table.schema()?)?))
+    Ok(Box::new(StreamWriter::try_new(HashedFile::create(path)?, &*table.schema()?)?))
 }
 
-impl Shard for StreamWriter<BufWriter<File>> {
+impl Shard for StreamWriter<HashedFile> {
     fn append(&mut self, block: Block) -> Result<()> {
         let Block::Batch(batch) = block else { return Err(wrong_block()) };
         Ok(self.write(&batch)?)
     }
 
-    fn close(self: Box<Self>) -> Result<()> {
-        Ok(self.into_inner()?.into_inner().map(drop)?)
+    fn close(self: Box<Self>) -> Result<Vec<FileHash>> {
+        Ok(vec![self.into_inner()?.finish()?])
     }
 }
 

@@ -11,10 +11,11 @@ use arrow_array::{
     StringArray, StructArray,
 };
 use arrow_buffer::OffsetBuffer;
-use arrow_schema::{DataType, Field};
+use arrow_schema::{DataType, Field, SchemaRef};
 
-use super::batch_of;
-use super::targets::{Derivation, OutputColumn, OutputSchema, Part};
+use super::format::batch_of;
+use super::nested::JsonType;
+use super::schema::{Derivation, OutputColumn, OutputSchema, Part};
 use crate::layout::answer_start;
 use crate::processor::{Cells, IGNORED, Kind, Rows, TRAINED, Value, as_text, field};
 
@@ -132,6 +133,10 @@ fn values(cells: &Cells, empty_is_null: bool) -> ArrayRef {
 }
 
 impl OutputSchema {
+    pub(crate) fn schema(&self) -> Result<SchemaRef> {
+        Ok(self.batch(&Rows::of_kinds(self.kinds()), 0)?.0.schema())
+    }
+
     /// The columns to write, and how many of their ids are padding.
     /// `first_row` numbers the rows for targets that want an index.
     pub(crate) fn batch(&self, rows: &Rows, first_row: u64) -> Result<(RecordBatch, u64)> {
@@ -145,7 +150,7 @@ impl OutputSchema {
 
     fn values(&self, rows: &Rows, column: usize, empty_is_null: bool) -> Result<ArrayRef> {
         match &rows.columns[column] {
-            cells if cells.kind == Kind::Nested => self.json_types[column].column(cells),
+            cells if cells.kind == Kind::Nested => self.json_types.get(column).unwrap_or(&JsonType::Null).column(cells),
             cells => Ok(values(cells, empty_is_null)),
         }
     }

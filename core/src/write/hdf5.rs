@@ -2,9 +2,8 @@
 //!
 //! The flat data forgets where rows end, so a `.rows` file beside it holds each row's length in each column (u32).
 
-use std::fs::File;
-use std::io::{BufWriter, Write};
-use std::path::Path;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -16,12 +15,14 @@ use rust_hdf5::types::HBool;
 use rust_hdf5::{H5Dataset, H5File, H5Group, H5Type};
 
 use super::derive::list;
-use super::{Block, Format, OutputSchema, RecordBatches, Shard, batch_of, wrong_block};
+use super::format::{Block, Format, RecordBatches, Shard, batch_of, wrong_block};
+use super::schema::OutputSchema;
+use crate::manifest::FileHash;
+use crate::store::{HashedFile, sync};
 
 pub static FORMAT: Format = Format {
     extensions: &["h5", "rows"],
     folder_per_split: true,
-    only_appends: false,
     encode: |batch, _| Ok(Block::Batch(batch)),
     create,
     read,
@@ -32,9 +33,10 @@ const DATA: &str = "data_0";
 const CHUNK: u64 = 1 << 16;
 
 struct Files {
+    path: PathBuf,
     file: H5File,
     columns: Vec<H5Dataset>,
-    lengths: BufWriter<File>,
+    lengths: HashedFile,
 }
 
 fn growing<T: H5Type>(group: &H5Group) -> Result<H5Dataset> {
@@ -52,7 +54,12 @@ fn create(path: &Path, table: &OutputSchema) -> Result<Box<dyn Shard>> {
             _ => growing::<i32>(&group)?,
         });
     }
-    Ok(Box::new(Files { file, columns, lengths: BufWriter::new(File::create(path.with_extension("rows"))?) }))
+    Ok(Box::new(Files {
+        path: path.to_owned(),
+        file,
+        columns,
+        lengths: HashedFile::create(&path.with_extension("rows"))?,
+    }))
 }
 
 impl Shard for Files {
@@ -72,10 +79,13 @@ impl Shard for Files {
         Ok(lengths.try_for_each(|length| self.lengths.write_all(&length.to_le_bytes()))?)
     }
 
-    fn close(mut self: Box<Self>) -> Result<()> {
-        self.lengths.flush()?;
+    fn close(mut self: Box<Self>) -> Result<Vec<FileHash>> {
         self.columns.clear();
-        Ok(self.file.close_no_sync()?)
+        self.file.close_no_sync()?;
+        sync(&self.path)?;
+        // The library goes back to change what it has written, so the file is hashed at the end.
+        let name = self.path.file_name().unwrap_or_default().to_string_lossy();
+        Ok(vec![FileHash::of(&self.path, name)?, self.lengths.finish()?])
     }
 }
 

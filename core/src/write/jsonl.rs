@@ -10,19 +10,15 @@ use arrow_json::writer::LineDelimited;
 use itertools::Itertools;
 use regex::bytes::Regex;
 
-use super::{Block, Format, OutputSchema, RecordBatches, Shard, batch_of, wrong_block};
+use super::format::{Block, Format, RecordBatches, Shard, batch_of, wrong_block};
+use super::schema::OutputSchema;
 use crate::config::OutputFormat;
+use crate::manifest::FileHash;
 use crate::processor::Kind;
+use crate::store::HashedFile;
 
-pub static FORMAT: Format = Format {
-    extensions: &["jsonl"],
-    folder_per_split: false,
-    only_appends: true,
-    encode,
-    create,
-    read,
-    sidecars: |_| Vec::new(),
-};
+pub static FORMAT: Format =
+    Format { extensions: &["jsonl"], folder_per_split: false, encode, create, read, sidecars: |_| Vec::new() };
 
 fn encode(batch: RecordBatch, table: &OutputSchema) -> Result<Block> {
     let mut bytes = Vec::new();
@@ -46,17 +42,17 @@ pub fn has_date_like_text(block: &Block, table: &OutputSchema) -> bool {
 }
 
 fn create(path: &Path, _: &OutputSchema) -> Result<Box<dyn Shard>> {
-    Ok(Box::new(File::create(path)?))
+    Ok(Box::new(HashedFile::create(path)?))
 }
 
-impl Shard for File {
+impl Shard for HashedFile {
     fn append(&mut self, block: Block) -> Result<()> {
         let Block::Bytes(bytes) = block else { return Err(wrong_block()) };
         Ok(self.write_all(&bytes)?)
     }
 
-    fn close(self: Box<Self>) -> Result<()> {
-        Ok(())
+    fn close(self: Box<Self>) -> Result<Vec<FileHash>> {
+        Ok(vec![self.finish()?])
     }
 }
 

@@ -1,7 +1,7 @@
 //! Megatron's indexed data set: the ids in `.bin`, and where each document lies in `.idx`. All is little-endian.
 
 use std::fs::File;
-use std::io::{BufReader, BufWriter, Read, Write};
+use std::io::{BufReader, BufWriter, IntoInnerError, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,12 +11,14 @@ use arrow_array::types::Int32Type;
 use arrow_array::{Int32Array, RecordBatch};
 
 use super::derive::list;
-use super::{Block, Format, OutputSchema, RecordBatches, Shard, batch_of, wrong_block};
+use super::format::{Block, Format, RecordBatches, Shard, batch_of, wrong_block};
+use super::schema::OutputSchema;
+use crate::manifest::FileHash;
+use crate::store::HashedFile;
 
 pub static FORMAT: Format = Format {
     extensions: &["bin", "idx"],
     folder_per_split: true,
-    only_appends: true,
     encode: |batch, _| Ok(Block::Batch(batch)),
     create,
     read,
@@ -35,7 +37,7 @@ fn width(code: u8) -> usize {
 }
 
 struct Files {
-    ids: File,
+    ids: HashedFile,
     index: PathBuf,
     code: u8,
     lengths: Vec<u32>,
@@ -43,7 +45,7 @@ struct Files {
 
 fn create(path: &Path, table: &OutputSchema) -> Result<Box<dyn Shard>> {
     let code = if table.vocabulary_size <= 1 << 16 { UINT16 } else { INT32 };
-    Ok(Box::new(Files { ids: File::create(path)?, index: path.with_extension("idx"), code, lengths: Vec::new() }))
+    Ok(Box::new(Files { ids: HashedFile::create(path)?, index: path.with_extension("idx"), code, lengths: Vec::new() }))
 }
 
 impl Shard for Files {
@@ -59,8 +61,8 @@ impl Shard for Files {
         Ok(())
     }
 
-    fn close(self: Box<Self>) -> Result<()> {
-        let mut index = BufWriter::new(File::create(&self.index)?);
+    fn close(self: Box<Self>) -> Result<Vec<FileHash>> {
+        let mut index = BufWriter::new(HashedFile::create(&self.index)?);
         let count = self.lengths.len() as u64;
         for part in [
             HEADER,
@@ -75,7 +77,7 @@ impl Shard for Files {
             Some(std::mem::replace(next, *next + u64::from(*length) * width(self.code) as u64))
         });
         offsets.chain(0..=count).try_for_each(|number| index.write_all(&number.to_le_bytes()))?;
-        Ok(index.flush()?)
+        Ok(vec![self.ids.finish()?, index.into_inner().map_err(IntoInnerError::into_error)?.finish()?])
     }
 }
 

@@ -7,31 +7,19 @@ use arrow_array::RecordBatch;
 use arrow_schema::{DataType, SchemaRef};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::Compression;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnPath;
 
-use super::{Block, Format, OutputSchema, RecordBatches, Shard, wrong_block};
+use super::format::{Block, Format, RecordBatches, Shard, wrong_block};
+use super::schema::OutputSchema;
+use crate::manifest::FileHash;
+use crate::store::HashedFile;
 
-pub static FORMAT: Format = Format {
-    extensions: &["parquet"],
-    folder_per_split: false,
-    only_appends: true,
-    encode,
-    create,
-    read,
-    sidecars: |_| Vec::new(),
-};
-
-pub struct RowGroup(Vec<ArrowColumnChunk>);
-
-impl RowGroup {
-    pub fn size(&self) -> u64 {
-        self.0.iter().map(|chunk| chunk.close().bytes_written).sum()
-    }
-}
+pub static FORMAT: Format =
+    Format { extensions: &["parquet"], folder_per_split: false, encode, create, read, sidecars: |_| Vec::new() };
 
 fn writer<W: Write + Send>(to: W, schema: SchemaRef) -> Result<(SerializedFileWriter<W>, ArrowRowGroupWriterFactory)> {
     let mut properties = WriterProperties::builder()
@@ -59,23 +47,23 @@ fn encode(batch: RecordBatch, _: &OutputSchema) -> Result<Block> {
             chunks.push(writer.close()?);
         }
     }
-    Ok(Block::RowGroup(RowGroup(chunks)))
+    Ok(Block::RowGroup(chunks))
 }
 
 fn create(path: &Path, table: &OutputSchema) -> Result<Box<dyn Shard>> {
-    Ok(Box::new(writer(File::create(path)?, table.schema()?)?.0))
+    Ok(Box::new(writer(HashedFile::create(path)?, table.schema()?)?.0))
 }
 
-impl Shard for SerializedFileWriter<File> {
+impl Shard for SerializedFileWriter<HashedFile> {
     fn append(&mut self, block: Block) -> Result<()> {
-        let Block::RowGroup(RowGroup(chunks)) = block else { return Err(wrong_block()) };
+        let Block::RowGroup(chunks) = block else { return Err(wrong_block()) };
         let mut group = self.next_row_group()?;
         chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
         Ok(group.close().map(drop)?)
     }
 
-    fn close(self: Box<Self>) -> Result<()> {
-        Ok(SerializedFileWriter::close(*self).map(drop)?)
+    fn close(self: Box<Self>) -> Result<Vec<FileHash>> {
+        Ok(vec![self.into_inner()?.finish()?])
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use super::index::{ContaminationIndex, Overlap, units_with_bytes, unmasked};
-use super::{FEWEST_WORDS, MOST_SHARERS, MOST_VARIANTS, WORD, is_stock, weight_of};
+use super::weights::{FEWEST_WORDS, MOST_SHARERS, MOST_VARIANTS, WORD, is_stock, weight_of};
 use crate::processor::Reject;
 
 const MOST_QUOTED: usize = 40;
@@ -17,12 +17,25 @@ impl Tally {
     pub fn count(&mut self, index: &ContaminationIndex, overlaps: &[Overlap]) {
         for overlap in overlaps {
             for (_, run) in index.hashed_runs(overlap.units.clone()) {
-                let sharers = self.0.entry(run).or_default();
-                if sharers.len() <= MOST_VARIANTS && !sharers.contains(&overlap.host) {
-                    sharers.push(overlap.host);
-                }
+                self.add(run, overlap.host);
             }
         }
+    }
+
+    fn add(&mut self, run: u64, host: u64) {
+        let sharers = self.0.entry(run).or_default();
+        if sharers.len() <= MOST_VARIANTS && !sharers.contains(&host) {
+            sharers.push(host);
+        }
+    }
+
+    pub fn merged(mut self, other: Self) -> Self {
+        for (run, hosts) in other.0 {
+            for host in hosts {
+                self.add(run, host);
+            }
+        }
+        self
     }
 
     /// Why a record with these overlaps is dropped, once those of all `records` are counted.
@@ -89,6 +102,6 @@ impl ContaminationIndex {
         let end = quoted.end.min(quoted.start + MOST_QUOTED);
         let words = &overlap.words[bytes[quoted.start].start..bytes[end - 1].end];
         let (more, place) = (if end < quoted.end { "…" } else { "" }, &self.places[self.source(overlap).record]);
-        Reject::dropped("contaminated").because(format!("it overlaps {place}: \"{words}{more}\""))
+        Reject::dropped("contaminated").because(format!("it overlaps {}:{}: \"{words}{more}\"", place.file, place.line))
     }
 }

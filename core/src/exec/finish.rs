@@ -1,0 +1,267 @@
+//! Adds up the receipts, names the shards, and publishes them with the rejects, the report and the manifest.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use super::notices::notices;
+use super::options::Stage;
+use super::receipt::{Receipt, Written};
+use super::tasks::Tasks;
+use crate::manifest::{
+    FORMAT_VERSION, FileHash, Histogram, Identity, MANIFEST, Manifest, REJECTS, REPORT, Records, add_counts, add_paths,
+    hash,
+};
+use crate::processor::Kind;
+use crate::read::Digest;
+use crate::show::report;
+use crate::store::HashedFile;
+use crate::stream::rejects::renumber;
+use crate::write::{Format, OutputSchema, SplitFiles};
+
+/// A finished task.
+struct Done {
+    folder: PathBuf,
+    receipt: Receipt,
+    /// What is to be added to the lines of its rejects.
+    lines_before: u64,
+}
+
+pub fn finish(tasks: &mut Tasks) -> Result<Box<Manifest>> {
+    if let Some(published) = tasks.folder.wait_for_other_workers()? {
+        return Ok(published);
+    }
+    tasks.check_all()?;
+    let (job, table, scratch) = (tasks.job, tasks.final_schema()?, tasks.folder.scratch()?);
+    let done = done_tasks(tasks)?;
+    let mut manifest = Box::new(Manifest {
+        format_version: FORMAT_VERSION,
+        identity: identity(tasks, &done)?,
+        target: table.target,
+        format: table.format,
+        columns: table.outputs.iter().map(|output| output.name.clone()).collect(),
+        records: Default::default(),
+        notes: Default::default(),
+        unread: Default::default(),
+        has_date_like_text: false,
+        notices: Vec::new(),
+        totals: Default::default(),
+        splits: BTreeMap::new(),
+        mixture: Vec::new(),
+        lengths: Vec::new(),
+        files: Vec::new(),
+    });
+    let rejects = join_rejects(&done, scratch.path())?;
+    let written = add_up_receipts(done, &mut manifest);
+    let mut moves = name_shards(&mut manifest, &written);
+    let shown_rejects = first_rejects(&scratch.path().join(REJECTS))?;
+    if let Err(error) = check_books(&manifest, &written).and_then(|()| check_usable(&manifest, &table, &shown_rejects))
+    {
+        drop(scratch);
+        tasks.folder.abandon()?;
+        return Err(error);
+    }
+    manifest.notices = notices(job, &manifest, &tasks.plan.passed_over);
+
+    let samples = written.iter().flat_map(|(_, task)| &task.samples).collect_vec();
+    let mut texts = (Format::of(table.format).sidecars)(&split_files(&manifest));
+    texts.push((REPORT.into(), report(&manifest, &samples, &shown_rejects)?));
+    manifest.files.push(rejects);
+    moves.push((scratch.path().join(REJECTS), REJECTS.to_owned()));
+    for (index, (name, text)) in texts.into_iter().enumerate() {
+        let path = scratch.path().join(index.to_string());
+        fs::write(&path, text)?;
+        manifest.files.push(FileHash::of(&path, &name)?);
+        moves.push((path, name));
+    }
+    fs::write(scratch.path().join(MANIFEST), serde_json::to_string_pretty(&manifest)? + "\n")?;
+    moves.push((scratch.keep().join(MANIFEST), MANIFEST.to_owned()));
+    tasks.folder.publish(moves)?;
+    Ok(manifest)
+}
+
+/// The tasks that the output is made of. Those that have read the units come first.
+fn done_tasks(tasks: &Tasks) -> Result<Vec<Done>> {
+    let stages: &[Stage] =
+        if tasks.encodes_again()? { &[Stage::Write] } else { &[Stage::Encode, Stage::Select, Stage::Write] };
+    let mut done = Vec::new();
+    for &stage in stages {
+        let receipts = tasks.receipts(stage)?;
+        let lines_before = if stage == stages[0] { tasks.lines_before(&receipts) } else { vec![0; receipts.len()] };
+        for (task, (receipt, lines_before)) in receipts.into_iter().zip(lines_before).enumerate() {
+            done.push(Done { folder: tasks.folder.task(stage, task), receipt, lines_before });
+        }
+    }
+    Ok(done)
+}
+
+/// With the hashes that the tasks took of their inputs.
+fn identity(tasks: &Tasks, done: &[Done]) -> Result<Identity> {
+    let mut digests = vec![Vec::new(); tasks.plan.files.len()];
+    for (pieces, task) in tasks.plan.units.iter().zip(done) {
+        for (piece, read) in pieces.iter().zip(&task.receipt.parts) {
+            digests[piece.file].extend(read.digest);
+        }
+    }
+    let inputs = tasks.plan.fingerprints(|file| Ok(Digest::of_file(&digests[file])))?;
+    tasks.job.identity(inputs, tasks.plan.evaluation.clone())
+}
+
+fn join_rejects(done: &[Done], scratch: &Path) -> Result<FileHash> {
+    let lists: Vec<(&Done, &String)> =
+        done.iter().flat_map(|task| task.receipt.rejects.iter().map(move |name| (task, name))).collect();
+    let numbered = |(index, (task, name)): (usize, &(&Done, &String))| {
+        let (own, renumbered) = (task.folder.join(name), scratch.join(format!("rejects-{index}")));
+        if task.lines_before == 0 {
+            return Ok(own);
+        }
+        let mut file = BufWriter::new(File::create(&renumbered)?);
+        renumber(BufReader::new(File::open(own)?), &mut file, task.lines_before)?;
+        file.flush().map(|()| renumbered)
+    };
+    let mut all = HashedFile::create(&scratch.join(REJECTS))?;
+    for path in lists.par_iter().enumerate().map(numbered).collect::<io::Result<Vec<_>>>()? {
+        io::copy(&mut BufReader::with_capacity(1 << 18, File::open(path)?), &mut all)?;
+    }
+    Ok(all.finish()?)
+}
+
+/// Returns what each task wrote, with its folder.
+fn add_up_receipts(done: Vec<Done>, manifest: &mut Manifest) -> Vec<(PathBuf, Written)> {
+    let mut written = Vec::new();
+    let mut has_samples = false;
+    for Done { folder, receipt, .. } in done {
+        manifest.records.add(&receipt.seen.records);
+        add_counts(&mut manifest.notes, &receipt.seen.notes);
+        add_paths(&mut manifest.unread, &receipt.seen.unread);
+        manifest.mixture.extend(receipt.selection.mixture);
+        if let Some(mut task) = receipt.written {
+            manifest.records.kept += task.records;
+            manifest.has_date_like_text |= task.has_date_like_text;
+            // The report shows those of one task.
+            if has_samples {
+                task.samples.clear();
+            }
+            has_samples |= !task.samples.is_empty();
+            written.push((folder, task));
+        }
+    }
+    written
+}
+
+/// Every record and token that went in must have come out somewhere.
+fn check_books(manifest: &Manifest, written: &[(PathBuf, Written)]) -> Result<()> {
+    let Records { read, kept, dropped, rejected, .. } = manifest.records;
+    let help = "its work files may have been damaged; they are cleared, so run it again";
+    if read != kept + dropped + rejected {
+        bail!(
+            "the books do not balance: {read} records were read, but {kept} written, {dropped} dropped and {rejected} rejected\n  help: {help}"
+        );
+    }
+    let taken: u64 = written.iter().map(|(_, task)| task.tokens_taken).sum();
+    let placed = manifest.totals.tokens + manifest.totals.dropped_tokens;
+    if taken != placed {
+        bail!("the books do not balance: the kept records have {taken} tokens, but the rows {placed}\n  help: {help}");
+    }
+    Ok(())
+}
+
+/// Enters every shard in the manifest, and returns where each file is and what it is to be called.
+fn name_shards(manifest: &mut Manifest, written: &[(PathBuf, Written)]) -> Vec<(PathBuf, String)> {
+    let (format, mut moves, mut lengths) = (Format::of(manifest.format), Vec::new(), Histogram::new());
+    let counts = written.iter().map(|(_, task)| (&task.split, task.shards.len())).into_grouping_map().sum();
+    for (folder, task) in written {
+        manifest.totals.add(&task.totals);
+        add_counts(&mut lengths, &task.lengths);
+        if counts[&task.split] == 0 {
+            continue;
+        }
+        let (name, split) = (&task.split, manifest.splits.entry(task.split.clone()).or_default());
+        split.totals.add(&task.totals);
+        for files in &task.shards {
+            let stem = format!(
+                "{}/{name}-{:05}-of-{:05}",
+                if format.folder_per_split { name } else { "data" },
+                split.shards.len(),
+                counts[name]
+            );
+            split.shards.push(format!("{stem}.{}", format.extensions[0]));
+            for (file, extension) in files.iter().zip(format.extensions) {
+                moves.push((folder.join(&file.path), format!("{stem}.{extension}")));
+                manifest.files.push(FileHash { path: format!("{stem}.{extension}"), ..file.clone() });
+            }
+        }
+    }
+    manifest.lengths = lengths.into_iter().collect();
+    moves
+}
+
+fn split_files(manifest: &Manifest) -> Vec<SplitFiles> {
+    let content: String = manifest.files.iter().map(|file| &*file.hash).collect();
+    let describe = |name: &String| {
+        let shards = manifest.shards(name).map(|path| path.rsplit('/').next().unwrap_or(path).to_owned());
+        (name.clone(), shards.collect(), hash(format!("{name}{content}")))
+    };
+    manifest.splits.keys().map(describe).collect()
+}
+
+/// A few records for each reason, from near the start of the file.
+fn first_rejects(path: &Path) -> Result<Vec<serde_json::Value>> {
+    let mut shown: Vec<serde_json::Value> = Vec::new();
+    for line in BufReader::new(File::open(path)?).lines().take(2_000) {
+        let reject: serde_json::Value = serde_json::from_str(&line?)?;
+        if shown.iter().filter(|earlier| earlier["reason"] == reject["reason"]).count() < 3 {
+            shown.push(reject);
+        }
+    }
+    Ok(shown)
+}
+
+fn check_usable(manifest: &Manifest, table: &OutputSchema, rejects: &[serde_json::Value]) -> Result<()> {
+    let (records, totals) = (&manifest.records, &manifest.totals);
+    if totals.rows == 0 {
+        let reasons = records
+            .reasons
+            .dropped
+            .iter()
+            .chain(&records.reasons.rejected)
+            .map(|(reason, count)| format!(", {count} {reason}"))
+            .join("");
+        let text = |value: &serde_json::Value| value.as_str().unwrap_or_default().to_owned();
+        let first = rejects.iter().find(|reject| reject["message"] != "");
+        let first = first
+            .map(|first| format!("\n  note: {}:{}: {}", text(&first["file"]), first["line"], text(&first["message"])));
+        let cut = if totals.dropped_tokens > 0 { ", and `drop_last` left out the only row" } else { "" };
+        bail!("no row was kept: {} records read{reasons}{cut}{}", records.read, first.unwrap_or_default());
+    }
+    let has_loss = table
+        .columns
+        .iter()
+        .any(|column| column.kind.is_causal() || matches!(column.kind, Kind::Labels | Kind::Target));
+    if has_loss && totals.trained_tokens == 0 {
+        bail!("no token would be trained, in {} rows\n  help: look at them with `recipe preview`", totals.rows);
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_or_a_token_that_came_out_nowhere_fails_the_run() {
+        let released = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/released/v1/jsonl");
+        let mut manifest = Manifest::load(&released).unwrap();
+        let taken = |tokens_taken| [(PathBuf::new(), Written { tokens_taken, ..Written::default() })];
+        let tokens = manifest.totals.tokens;
+        assert!(check_books(&manifest, &taken(tokens)).is_ok());
+        assert!(check_books(&manifest, &taken(tokens + 1)).is_err());
+        manifest.records.kept -= 1;
+        assert!(check_books(&manifest, &taken(tokens)).is_err());
+    }
+}

@@ -1,0 +1,277 @@
+//! Cuts the inputs into units, without reading them. The cuts follow from the recipe and the files alone.
+
+use std::sync::Mutex;
+use std::sync::atomic::Ordering;
+
+use anyhow::{Context, Result};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use xxhash_rust::xxh3::Xxh3Default;
+
+use super::stamp::Stamp;
+use crate::config::{Input, Recipe};
+use crate::manifest::{FileHash, InputFingerprint, RESULTS_VERSION};
+use crate::processor::json_text;
+use crate::read::{Cut, Digest, FileNumber, Listing, Part, Request, Source, batches};
+use crate::resolve::list;
+use crate::threads::locked;
+
+const SMALLEST_UNIT: u64 = 4 << 20;
+/// One thread at a time unpacks a unit, so packed files are spread over this many.
+const UNITS_OF_PACKED_FILES: u64 = 64;
+
+pub fn unit_bytes(recipe: &Recipe) -> u64 {
+    recipe.unit_size.map_or(recipe.output.shard_size.0.clamp(SMALLEST_UNIT, 256 << 20), |size| size.0)
+}
+
+/// The first records of a file, where its input has a `limit`.
+#[derive(Serialize, Deserialize)]
+pub struct Head {
+    pub records: u64,
+    hash: String,
+    /// Read from disk to reach them.
+    bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct PlannedFile {
+    pub source: Source,
+    pub number: FileNumber,
+    pub stamp: Stamp,
+    pub head: Option<Head>,
+    pub parts: Vec<Part>,
+    /// The lines of each part, once something has needed them.
+    lines: Vec<Mutex<Option<u64>>>,
+    bytes: u64,
+}
+
+impl PlannedFile {
+    fn new(source: Source, number: FileNumber, head: Option<Head>) -> Result<Self> {
+        let stamp = Stamp::of(&source.path);
+        let bytes = source.path.metadata().with_context(|| format!("cannot read {}", source.path.display()))?.len();
+        Ok(Self {
+            source,
+            number,
+            stamp,
+            head,
+            parts: vec![Part { bytes: 0..bytes, cut: Cut::Whole }],
+            lines: Vec::new(),
+            bytes,
+        })
+    }
+
+    fn cut(&mut self, size: u64) -> Result<()> {
+        if self.head.is_none() {
+            self.parts = self.source.parts(self.bytes, size)?;
+            self.lines = self.parts.iter().map(|_| Mutex::default()).collect();
+        }
+        Ok(())
+    }
+
+    /// What a task reads of a part.
+    pub fn bytes_of(&self, part: usize) -> u64 {
+        self.head.as_ref().map_or(self.parts[part].size(), |head| head.bytes)
+    }
+
+    fn lines_in(&self, part: usize) -> Result<u64> {
+        let mut known = locked(&self.lines[part]);
+        match *known {
+            Some(lines) => Ok(lines),
+            None => Ok(*known.insert(self.source.lines_in(&self.parts[part])?)),
+        }
+    }
+
+    pub fn known_lines_before(&self, part: usize) -> Option<u64> {
+        // A part that is being counted is locked.
+        self.lines[..part].iter().map(|lines| *lines.try_lock().ok()?).sum()
+    }
+
+    /// This reads the earlier parts, which only a random choice or an error is worth.
+    pub fn lines_before(&self, part: usize) -> Result<u64> {
+        // Threads that ask at once start at different parts, and so share the work.
+        let first = rayon::current_thread_index().unwrap_or(0) * part / rayon::current_num_threads();
+        (first..part).chain(0..first).map(|earlier| self.lines_in(earlier)).sum()
+    }
+
+    /// `hash` is that of all its bytes.
+    fn fingerprint(&self, hash: impl FnOnce() -> Result<String>) -> Result<FileHash> {
+        let path = self.source.name.clone();
+        Ok(match &self.head {
+            Some(head) => FileHash { path, bytes: 0, hash: head.hash.clone() },
+            None if self.bytes == 0 => FileHash { path, bytes: 0, hash: Digest::of_file(&[]) },
+            None => FileHash { path, bytes: self.bytes, hash: hash()? },
+        })
+    }
+
+    pub fn read_hash(&self) -> Result<String> {
+        Ok(Digest::of_file(&[Digest::of(&self.source.path, 0..self.bytes)?]))
+    }
+}
+
+/// A part of a file, by their numbers in the plan.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Piece {
+    pub file: usize,
+    pub part: usize,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Plan {
+    pub files: Vec<PlannedFile>,
+    /// One task each: a part of a file that is cut, or any number of whole files.
+    pub units: Vec<Vec<Piece>>,
+    pub evaluation: Vec<InputFingerprint>,
+    /// Files in the inputs' folders that are neither data nor known sidecars.
+    pub passed_over: Vec<String>,
+    /// For each input, its commit on the hub.
+    commits: Vec<Option<String>>,
+    /// These three, and the files' stamps, tell a worker that a saved plan still holds.
+    recipe: Value,
+    evaluation_stamps: Vec<Stamp>,
+    listed: String,
+}
+
+/// The names of the local files that a recipe reads. On the hub, a plan stays with its commit.
+#[derive(Default)]
+struct Names(Xxh3Default);
+
+impl Names {
+    fn of(recipe: &Recipe) -> Result<Self> {
+        let against = recipe.decontaminate.iter().flat_map(|keys| &keys.against);
+        let mut names = Self::default();
+        for (key, inputs) in [("input", Vec::from_iter(&recipe.input)), ("decontaminate.against", against.collect())] {
+            for (index, input) in inputs.into_iter().enumerate().filter(|(_, input)| !input.path.starts_with("hf://")) {
+                names.add(&list(recipe, &format!("{key}[{index}]"), input)?)?;
+            }
+        }
+        Ok(names)
+    }
+
+    fn add(&mut self, listing: &Listing) -> Result<()> {
+        if listing.commit().is_none() {
+            for source in listing.sources() {
+                self.0.update(source?.path.as_os_str().as_encoded_bytes());
+            }
+        }
+        Ok(())
+    }
+
+    fn hash(&self) -> String {
+        format!("{:032x}", self.0.digest128())
+    }
+}
+
+/// Reads no further than a limit, so that trying a recipe on a huge input is quick.
+fn read_head(source: &Source, limit: u64) -> Result<Head> {
+    let (mut hasher, mut records, request) = (Xxh3Default::new(), 0, Request::default());
+    for batch in batches(source, &request, limit) {
+        let batch = batch?;
+        let hash_of = |index| {
+            let item = batch.item(index);
+            let content = item.value.map_or_else(|reject| reject.message, |value| json_text(&value));
+            xxhash_rust::xxh3::xxh3_128_with_seed(content.as_bytes(), item.line)
+        };
+        let hashes: Vec<u128> = (0..batch.len()).into_par_iter().map(hash_of).collect();
+        hasher.update(bytemuck::cast_slice(&hashes));
+        records += batch.len() as u64;
+    }
+    Ok(Head { records, hash: format!("{:032x}", hasher.digest128()), bytes: request.progress.load(Ordering::Relaxed) })
+}
+
+fn files_of(listing: &Listing, input: usize, keys: &Input) -> Result<Vec<PlannedFile>> {
+    let (mut files, mut sources, mut wanted) = (Vec::new(), listing.sources(), keys.limit);
+    while wanted != Some(0)
+        && let Some(source) = sources.next().transpose()?
+    {
+        let head = wanted.map(|limit| read_head(&source, limit)).transpose()?;
+        if let (Some(wanted), Some(head)) = (&mut wanted, &head) {
+            *wanted -= head.records;
+        }
+        files.push(PlannedFile::new(source, FileNumber { input, in_input: files.len() }, head)?);
+    }
+    Ok(files)
+}
+
+impl Plan {
+    /// The `saved` plan of an unfinished run serves if no file has come, gone, or changed its size or time.
+    pub fn new(recipe: &Recipe, saved: Option<Self>) -> Result<Self> {
+        let described = serde_json::json!([recipe, recipe.origin.base.to_string_lossy(), RESULTS_VERSION]);
+        if let Some(plan) = saved
+            && plan.recipe == described
+            && plan.files.iter().map(|file| &file.stamp).chain(&plan.evaluation_stamps).all(Stamp::holds)
+            && plan.listed == Names::of(recipe)?.hash()
+        {
+            return Ok(plan);
+        }
+        let (mut plan, mut names) = (Self { recipe: described, ..Self::default() }, Names::default());
+        for (input, keys) in recipe.input.iter().enumerate() {
+            let listing = list(recipe, &format!("input[{input}]"), keys)?;
+            names.add(&listing)?;
+            plan.files.extend(files_of(&listing, input, keys)?);
+            plan.commits.push(listing.commit());
+            plan.passed_over.extend(listing.passed_over);
+        }
+        plan.cut_into_units(unit_bytes(recipe))?;
+        for (index, keys) in recipe.decontaminate.iter().flat_map(|keys| &keys.against).enumerate() {
+            let listing = list(recipe, &format!("decontaminate.against[{index}]"), keys)?;
+            names.add(&listing)?;
+            let files = files_of(&listing, index, keys)?;
+            let hashes = files.par_iter().map(|file| file.fingerprint(|| file.read_hash())).collect::<Result<_>>()?;
+            plan.evaluation.push(InputFingerprint { files: hashes, commit: listing.commit() });
+            plan.evaluation_stamps.extend(files.into_iter().map(|file| file.stamp));
+        }
+        plan.listed = names.hash();
+        Ok(plan)
+    }
+
+    fn cut_into_units(&mut self, unit_bytes: u64) -> Result<()> {
+        let packed: u64 = self.files.iter().filter(|file| file.source.is_packed()).map(|file| file.bytes_of(0)).sum();
+        let packed_unit_bytes = (packed / UNITS_OF_PACKED_FILES).max(SMALLEST_UNIT).min(unit_bytes);
+        let size_for = |file: &PlannedFile| if file.source.is_packed() { packed_unit_bytes } else { unit_bytes };
+        let outcomes: Vec<Result<()>> = self.files.par_iter_mut().map(|file| file.cut(size_for(file))).collect();
+        outcomes.into_iter().collect::<Result<()>>()?;
+
+        // The share of the last unit that is taken.
+        let mut filled = 1.0;
+        for (number, file) in self.files.iter().enumerate() {
+            for part in 0..file.parts.len() {
+                let is_cut = file.parts.len() > 1;
+                if filled >= 1.0 || is_cut {
+                    self.units.push(Vec::new());
+                    filled = 0.0;
+                }
+                filled += if is_cut { 1.0 } else { file.bytes_of(part) as f64 / size_for(file).max(1) as f64 };
+                self.units.last_mut().expect("one was pushed").push(Piece { file: number, part });
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts the lines before every part, so that no worker has to.
+    pub fn count_lines(&self) -> Result<()> {
+        let earlier_parts = |file: &PlannedFile| (0..file.parts.len() - 1).into_par_iter();
+        self.files
+            .par_iter()
+            .try_for_each(|file| earlier_parts(file).try_for_each(|part| file.lines_in(part).map(drop)))
+    }
+
+    pub fn bytes_of(&self, unit: usize) -> u64 {
+        self.units[unit].iter().map(|piece| self.files[piece.file].bytes_of(piece.part)).sum()
+    }
+
+    pub fn sources_of(&self, input: usize) -> impl Iterator<Item = Source> {
+        self.files.iter().filter(move |file| file.number.input == input).map(|file| file.source.clone())
+    }
+
+    /// `hash` gives that of the file with a number.
+    pub fn fingerprints(&self, hash: impl Fn(usize) -> Result<String> + Sync) -> Result<Vec<InputFingerprint>> {
+        let hashes = self.files.par_iter().enumerate().map(|(number, file)| file.fingerprint(|| hash(number)));
+        let mut inputs: Vec<_> =
+            self.commits.iter().map(|commit| InputFingerprint { files: Vec::new(), commit: commit.clone() }).collect();
+        for (file, hash) in self.files.iter().zip(hashes.collect::<Result<Vec<_>>>()?) {
+            inputs[file.number.input].files.push(hash);
+        }
+        Ok(inputs)
+    }
+}

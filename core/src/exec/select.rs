@@ -1,0 +1,49 @@
+//! The one task of the select stage.
+
+use std::io::Write;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::options::Stage;
+use super::plan::unit_bytes;
+use super::receipt::Receipt;
+use super::tasks::Tasks;
+use crate::processor::Reject;
+use crate::select::{Dropped, Entry, Selector, SliceSize};
+use crate::stream::rejects;
+
+pub fn select(tasks: &Tasks) -> Result<()> {
+    let (job, draft) = (tasks.job, tasks.folder.draft(Stage::Select, 0)?);
+    let (mut receipt, mut records) = (Receipt::default(), 0);
+    let encoded = tasks.receipts(Stage::Encode)?;
+    for Receipt { seen, .. } in &encoded {
+        receipt.seen.facts.add(&seen.facts, &job.table.columns)?;
+        records += seen.records.read - seen.records.dropped - seen.records.rejected;
+    }
+    let lines_before = tasks.lines_before(&encoded);
+    let file = |entry: &Entry| &tasks.plan.files[entry.source as usize].source.name;
+    let line = |entry: &Entry| lines_before[entry.unit as usize] + entry.line;
+    let report = &|entry: &Entry, why, out: &mut dyn Write| {
+        let (reject, more) = match why {
+            Dropped::CopyOf(original) => (
+                Reject::dropped(if original.content == entry.content { "duplicate" } else { "near_duplicate" })
+                    .because(format!("a copy of {}:{}", file(&original), line(&original))),
+                json!({"duplicate_of": {"file": file(&original), "line": line(&original)}}),
+            ),
+            Dropped::Contaminated(reject) => (reject, json!({})),
+            Dropped::NotInMixture => (Reject::dropped("not_in_mixture"), json!({})),
+        };
+        rejects::write_line(out, file(entry), line(entry), &reject, more).map(|()| reject)
+    };
+    let (recipe, spools) = (&job.recipe, &tasks.spools()?);
+    let selector = Selector { recipe, evaluation: job.evaluation(), spools, records, folder: draft.path(), report };
+    let (selection, losses) =
+        selector.select(SliceSize { bytes: unit_bytes(recipe), rows_together: job.rows_together() })?;
+    receipt.selection = selection;
+    for lost in losses {
+        receipt.seen.records.add(&lost.records);
+        receipt.rejects.push(lost.file);
+    }
+    draft.seal(&receipt, Vec::new())
+}

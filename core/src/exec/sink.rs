@@ -1,0 +1,138 @@
+//! The end of a task's line: its rows are counted, gathered into blocks, encoded, and appended to shards.
+
+use std::path::Path;
+use std::sync::Mutex;
+
+use anyhow::Result;
+
+use super::blocks::{BlockCutter, RowBlock};
+use super::receipt::Written;
+use super::shards::ShardWriter;
+use crate::manifest::{Histogram, Totals, add_counts, histogram_bucket};
+use crate::processor::{IGNORED, Kind, Rows, TRAINED};
+use crate::resolve::Job;
+use crate::show::RowView;
+use crate::threads::locked;
+use crate::write::{Block, Format, OutputSchema, has_date_like_text};
+
+const SAMPLES_SHOWN: usize = 5;
+const TOKENS_SHOWN: usize = 800;
+
+/// Rows before packing, counted on the thread that made them.
+pub struct Samples {
+    pub rows: Rows,
+    /// The records that are counted with these rows.
+    records: u64,
+    tokens: u64,
+    lengths: Histogram,
+}
+
+impl Samples {
+    pub fn new(rows: Rows, records: u64) -> Self {
+        let (mut tokens, mut lengths) = (0, Histogram::new());
+        for row in 0..rows.len() {
+            tokens += rows.sequences(row).map(|tokens| tokens.len() as u64).sum::<u64>();
+            if let Some(longest) = rows.sequences(row).map(<[u32]>::len).max() {
+                *lengths.entry(histogram_bucket(longest as u64)).or_default() += 1;
+            }
+        }
+        Self { rows, records, tokens, lengths }
+    }
+}
+
+pub struct EncodedBlock {
+    block: Block,
+    totals: Totals,
+    has_date_like_text: bool,
+}
+
+/// What a block of rows holds.
+fn count(table: &OutputSchema, rows: &Rows) -> Totals {
+    let mut totals = Totals { rows: rows.len() as u64, ..Totals::default() };
+    for cells in rows.columns.iter().take(table.columns.len()) {
+        if cells.kind.has_tokens() {
+            totals.tokens += cells.words.len() as u64;
+        }
+        totals.trained_tokens += match cells.kind {
+            Kind::Target => cells.words.len(),
+            Kind::Labels => cells.words.iter().filter(|label| **label as i32 != IGNORED).count(),
+            Kind::Weights => 0,
+            _ => cells.words.iter().filter(|word| **word & TRAINED != 0).count(),
+        } as u64;
+    }
+    if table.columns[0].kind.is_causal() {
+        // Nothing comes before a sample's first token to predict it.
+        for row in 0..rows.len() {
+            let (tokens, mut start) = (rows.columns[0].words(row), 0);
+            for length in [0].iter().chain(table.sample_lengths(rows, row)) {
+                start += *length as usize;
+                totals.trained_tokens -= u64::from(tokens.get(start).is_some_and(|first| first & TRAINED != 0));
+            }
+        }
+    }
+    totals
+}
+
+/// One thread at a time gathers, and one at a time appends, so the locks are hardly ever waited for.
+pub struct Sink<'j> {
+    job: &'j Job,
+    schema: &'j OutputSchema,
+    cutter: Mutex<BlockCutter<'j>>,
+    shards: Mutex<ShardWriter<'j>>,
+    written: Mutex<Written>,
+}
+
+impl<'j> Sink<'j> {
+    /// `first_row` is the number of this task's first row, where that is known.
+    pub fn new(job: &'j Job, schema: &'j OutputSchema, folder: &Path, split: &str, first_row: u64) -> Self {
+        Self {
+            job,
+            schema,
+            cutter: BlockCutter::new(&job.recipe, schema, first_row).into(),
+            shards: ShardWriter::new(&job.recipe.output, schema, folder.to_owned()).into(),
+            written: Written { split: split.into(), ..Written::default() }.into(),
+        }
+    }
+
+    /// Takes None after the last samples.
+    pub fn gather(&self, samples: Option<Samples>) -> Vec<RowBlock> {
+        let Some(Samples { rows, records, tokens, lengths }) = samples else {
+            let (blocks, dropped_tokens) = locked(&self.cutter).finish();
+            locked(&self.written).totals.dropped_tokens = dropped_tokens;
+            return blocks;
+        };
+        let mut written = locked(&self.written);
+        written.records += records;
+        written.tokens_taken += tokens;
+        written.totals.samples += rows.len() as u64;
+        add_counts(&mut written.lengths, &lengths);
+        for row in 0..rows.len().min(SAMPLES_SHOWN - written.samples.len()) {
+            written.samples.push(RowView::new(&self.schema.columns, &rows, row, self.job.tokenizer(), TOKENS_SHOWN));
+        }
+        drop(written);
+        locked(&self.cutter).push(rows)
+    }
+
+    pub fn encode(&self, block: RowBlock) -> Result<EncodedBlock> {
+        let first_row = block.first_row;
+        let rows = block.into_rows(self.schema.kinds());
+        let (batch, padding_tokens) = self.schema.batch(&rows, first_row)?;
+        let totals = Totals { padding_tokens, ..count(self.schema, &rows) };
+        drop(rows);
+        let block = (Format::of(self.schema.format).encode)(batch, self.schema)?;
+        Ok(EncodedBlock { has_date_like_text: has_date_like_text(&block, self.schema), block, totals })
+    }
+
+    pub fn append(&self, encoded: EncodedBlock) -> Result<()> {
+        locked(&self.shards).append(encoded.block, encoded.totals.rows)?;
+        let mut written = locked(&self.written);
+        written.totals.add(&encoded.totals);
+        written.has_date_like_text |= encoded.has_date_like_text;
+        Ok(())
+    }
+
+    pub fn finish(&self) -> Result<Written> {
+        let shards = locked(&self.shards).finish()?;
+        Ok(Written { shards, ..std::mem::take(&mut *locked(&self.written)) })
+    }
+}

@@ -1,0 +1,206 @@
+//! A recipe with everything that it names loaded and checked. Nothing is written.
+
+use std::sync::OnceLock;
+
+use anyhow::{Result, bail, ensure};
+use itertools::Itertools;
+use serde_json::json;
+
+use super::chat_tokenizer::{ChatTokenizer, DEFAULT_DATE, vocabulary};
+use super::evaluation::evaluation;
+use super::input::{InputPipeline, processor_of, shared_columns};
+use crate::config::{ControlTokens, PadTo, Recipe};
+use crate::manifest::{FileHash, Fingerprints, Identity, InputFingerprint, Manifest, RESULTS_VERSION};
+use crate::pack::isolation;
+use crate::processor::Kind;
+use crate::registry::Registry;
+use crate::select::ContaminationIndex;
+use crate::steps::Steps;
+use crate::targets::{Advice, Rendering, output_schema, trainer};
+use crate::tokenizer::Tokenizer;
+use crate::write::OutputSchema;
+
+pub struct Job {
+    pub recipe: Recipe,
+    pub model: Option<ChatTokenizer>,
+    pub(crate) inputs: Vec<InputPipeline>,
+    pub(crate) steps: Steps,
+    pub(crate) table: OutputSchema,
+    evaluation: OnceLock<ContaminationIndex>,
+    plugins: Vec<FileHash>,
+}
+
+impl Job {
+    pub fn new(recipe: &Recipe) -> Result<Self> {
+        let mut registry = Registry::linked();
+        let mut plugins = Vec::new();
+        for (index, name) in recipe.plugins.iter().enumerate() {
+            let file = registry
+                .load(&recipe.resolve(name))
+                .map_err(|error| recipe.error(&format!("plugins[{index}]"), error))?;
+            plugins.push(FileHash::of(&file, name)?);
+        }
+        for (named, key) in (0..recipe.input.len()).map(|input| processor_of(recipe, input)) {
+            let entry =
+                registry.get(&named.name).map_err(|error| recipe.error(&format!("{key}.{}", named.name), error))?;
+            ensure!(
+                !entry.tokenizes || recipe.tokenizer.is_some(),
+                recipe.error(&key, format!("missing key `tokenizer`, which {} needs", entry.label()))
+            );
+        }
+        let steps = Steps::new(recipe)?;
+        let load = |keys| ChatTokenizer::load(keys, &recipe.origin.base, recipe.control_tokens == ControlTokens::Parse);
+        let model = recipe
+            .tokenizer
+            .as_ref()
+            .map(load)
+            .transpose()
+            .map_err(|(key, error)| recipe.error(&format!("tokenizer.{key}"), error))?;
+        let vocabulary = vocabulary(model.as_ref());
+        let mut inputs = (0..recipe.input.len())
+            .map(|input| InputPipeline::new(recipe, input, &registry, vocabulary, &steps))
+            .collect::<Result<Vec<_>>>()?;
+        let table =
+            output_schema(recipe, shared_columns(recipe, &inputs)?, model.as_ref().map(|model| &model.tokenizer))?;
+        for pipeline in &mut inputs {
+            pipeline.kept_fields.retain(|name| !table.leaves_out(name));
+        }
+        let frame = vocabulary.specials().prefix.len() + vocabulary.specials().suffix.len();
+        ensure!(
+            recipe.max_length.is_none_or(|length| length.get() > frame),
+            recipe.error("max_length", "it leaves no room beside the special tokens")
+        );
+        ensure!(
+            !recipe.mixes() || table.kinds().iter().any(|kind| kind.has_tokens()),
+            recipe.error("mix", "mixing is by tokens, and this processor makes none")
+        );
+        if let Some(leak) = model
+            .as_ref()
+            .filter(|_| table.packed && trainer(table.target).relies_on_positions)
+            .and_then(|model| isolation::leak(&model.config))
+        {
+            let help = "leave out `pack`; for a trainer that parts samples by `seq_lengths`, set `output.target: ids`";
+            bail!(recipe.error(
+                "pack",
+                format!("the model {leak}, so packed samples would see each other in this trainer\n  help: {help}")
+            ));
+        }
+        Ok(Self { recipe: recipe.clone(), model, inputs, steps, table, evaluation: OnceLock::new(), plugins })
+    }
+
+    /// The evaluation set may be large, so it is read only once there are records to hold against it.
+    pub fn load_evaluation(&self) -> Result<()> {
+        if let (Some(keys), None) = (&self.recipe.decontaminate, self.evaluation()) {
+            let index = evaluation(&self.recipe, keys)?;
+            self.evaluation.get_or_init(|| index);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn evaluation(&self) -> Option<&ContaminationIndex> {
+        self.evaluation.get()
+    }
+
+    pub fn tokenizer(&self) -> Option<&Tokenizer> {
+        self.model.as_ref().map(|model| &model.tokenizer)
+    }
+
+    /// The names of the columns that will be written, optional ones included, but for the weights that few sets have.
+    pub fn output_columns(&self) -> Vec<String> {
+        self.table.without_weights().outputs.iter().map(|output| output.name.clone()).collect()
+    }
+
+    /// Whether rows wait in spools until the whole corpus is known, rather than going straight to shards.
+    pub(crate) fn spools(&self) -> bool {
+        let recipe = &self.recipe;
+        let has_optional = self.table.columns.iter().any(|column| column.optional || column.kind == Kind::Nested);
+        let selects =
+            recipe.dedup.is_some() || recipe.decontaminate.is_some() || recipe.mixes() || !recipe.split.is_empty();
+        let counts_rows = trainer(self.table.target).numbers_rows || self.rows_together() > 1;
+        selects || recipe.shuffle || has_optional || counts_rows
+    }
+
+    /// A task writes a multiple of this many samples, so that shards of a set length and batches that are padded together
+    /// come out whole. How many rows packing makes is not known beforehand.
+    pub(crate) fn rows_together(&self) -> u64 {
+        let batch = self.recipe.pad.filter(|pad| pad.to == PadTo::Longest).map(|pad| pad.batch.get() as u64);
+        match self.recipe.output.shard_rows.map(u64::from).or(batch) {
+            Some(2..) if self.table.packed => u64::MAX,
+            rows => rows.unwrap_or(1),
+        }
+    }
+
+    pub(crate) fn identity(
+        &self,
+        inputs: Vec<InputFingerprint>,
+        evaluation: Vec<InputFingerprint>,
+    ) -> Result<Identity> {
+        let mut recipe = serde_json::to_value(&self.recipe)?;
+        // Defaults are filled in, and only the path is taken out, so that no key can be forgotten.
+        recipe["output"].as_object_mut().and_then(|output| output.shift_remove("path"));
+        recipe["output"]["target"] = json!(self.table.target);
+        recipe["output"]["format"] = json!(self.table.format);
+        // Each input's processor has a default of its own.
+        let overflows: Vec<_> = self.inputs.iter().map(|pipeline| pipeline.fit.overflow).collect();
+        recipe["overflow"] = match overflows.iter().all_equal_value() {
+            _ if self.recipe.max_length.is_none() => json!(null),
+            Ok(shared) => json!(shared),
+            Err(_) => json!(overflows),
+        };
+        if let Some(keys) = &self.recipe.tokenizer {
+            recipe["tokenizer"]["date"] = keys.date.as_deref().unwrap_or(DEFAULT_DATE).into();
+        }
+        let fingerprints = Fingerprints {
+            inputs,
+            evaluation,
+            tokenizer: self.model.as_ref().map(|model| model.tokenizer_hash.clone()),
+            template: self.model.as_ref().and_then(|model| model.template_hash.clone()),
+            plugins: self.plugins.clone(),
+        };
+        Ok(Identity {
+            version: env!("CARGO_PKG_VERSION").into(),
+            results_version: RESULTS_VERSION,
+            recipe,
+            fingerprints,
+        })
+    }
+
+    pub(crate) fn stops(&self) -> Vec<String> {
+        let makes_chats =
+            self.inputs.iter().any(|pipeline| matches!(pipeline.columns[0].kind, Kind::Sample | Kind::Tokens));
+        self.model
+            .as_ref()
+            .filter(|_| makes_chats)
+            .map(|model| model.templates.stops(&model.tokenizer))
+            .unwrap_or_default()
+    }
+
+    /// Whether the recipe renders chats otherwise than the tokenizer's own files would.
+    pub(crate) fn changes_template(&self) -> bool {
+        let is_changed =
+            |keys: &crate::config::TokenizerKeys| keys.chat_template.is_some() || !keys.template_args.is_empty();
+        self.recipe.tokenizer.as_ref().is_some_and(is_changed)
+    }
+
+    /// The lines that load this output in its trainer.
+    pub(crate) fn loading_lines(&self, manifest: &Manifest) -> String {
+        let folder = self.recipe.resolve(&self.recipe.output.path);
+        // The trainer loads the tokenizer's own EOS, whatever the recipe calls one.
+        let own_eos =
+            self.tokenizer().filter(|_| self.recipe.tokenizer.as_ref().is_some_and(|keys| keys.eos_token.is_none()));
+        let own_eos = own_eos.and_then(|tokenizer| tokenizer.named_tokens.get("eos_token"));
+        let stop = self
+            .stops()
+            .into_iter()
+            .next()
+            .or_else(|| self.recipe.tokenizer.as_ref()?.eos_token.clone())
+            .filter(|stop| Some(stop) != own_eos);
+        let template = self
+            .model
+            .as_ref()
+            .filter(|_| self.recipe.tokenizer.as_ref().is_some_and(|keys| keys.chat_template.is_some()));
+        let template = template.and_then(|model| model.templates.settings.sources.get("default")).map(String::as_str);
+        let rendering = Rendering { other_stop: stop.as_deref(), is_changed: self.changes_template(), template };
+        (trainer(self.table.target).lines)(&Advice::new(&self.table, manifest, &folder, rendering))
+    }
+}

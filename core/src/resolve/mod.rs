@@ -1,0 +1,12 @@
+//! A recipe to what it resolves to: its tokenizer, processors, columns and evaluation set, loaded and checked.
+
+mod chat_tokenizer;
+mod evaluation;
+mod input;
+mod job;
+mod records;
+
+pub use chat_tokenizer::{ChatTokenizer, vocabulary};
+pub use input::InputPipeline;
+pub use job::Job;
+pub use records::{each_text, holds_no_data, list};

@@ -1,0 +1,186 @@
+//! Reads the spools of all units as one list of rows. A row's number in it does not depend on where units were cut.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufReader};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use itertools::Itertools;
+
+use super::contamination::Overlap;
+use super::disk::{read_at, read_items};
+use super::likeness::Wording;
+use super::picks::Pick;
+use super::spool::{Entry, INDEX, MEETING_KEYS, MeetingKey, OVERLAPS, ROWS, WORDINGS};
+use crate::processor::Rows;
+
+/// Each has several files open, and 64 threads must do with 256.
+const MOST_STRETCHES: usize = 32;
+
+pub struct Spools {
+    folders: Vec<PathBuf>,
+    /// For each unit, and then for the end.
+    rows_before: Vec<u64>,
+    /// The rows in runs of whole records, one for each thread that works on them.
+    pub(super) stretches: Vec<Range<u64>>,
+}
+
+impl Spools {
+    pub fn open(folders: Vec<PathBuf>) -> io::Result<Self> {
+        let mut rows_before = vec![0];
+        for (unit, folder) in folders.iter().enumerate() {
+            rows_before.push(rows_before[unit] + folder.join(INDEX).metadata()?.len() / size_of::<Entry>() as u64);
+        }
+        let mut spools = Self { folders, rows_before, stretches: Vec::new() };
+        let (count, all, mut start) = (rayon::current_num_threads().min(MOST_STRETCHES) as u64, spools.rows(), 0);
+        for stretch in 1..=count {
+            let rest = spools.entries(all * stretch / count..all);
+            let end =
+                rest.filter_ok(|entry| entry.starts_record != 0).next().transpose()?.map_or(all, |entry| entry.row);
+            spools.stretches.push(start..end);
+            start = end;
+        }
+        Ok(spools)
+    }
+
+    pub(super) fn rows(&self) -> u64 {
+        self.rows_before[self.folders.len()]
+    }
+
+    pub(super) fn stretch_of(&self, row: u64) -> usize {
+        self.stretches.partition_point(|stretch| stretch.end <= row)
+    }
+
+    fn unit_of(&self, row: u64) -> usize {
+        self.rows_before.partition_point(|before| *before <= row) - 1
+    }
+
+    fn units_of(&self, rows: &Range<u64>) -> Range<usize> {
+        if rows.is_empty() { 0..0 } else { self.unit_of(rows.start)..self.unit_of(rows.end - 1) + 1 }
+    }
+
+    pub(super) fn entries(&self, rows: Range<u64>) -> impl Iterator<Item = io::Result<Entry>> {
+        let of_unit = move |unit: usize| {
+            let before = self.rows_before[unit];
+            let entries = read_items::<Entry>(&self.folders[unit].join(INDEX), rows.start.saturating_sub(before))?;
+            io::Result::Ok(entries.map_ok(move |entry| Entry { row: before + entry.row, ..entry }))
+        };
+        self.units_of(&rows).map(of_unit).flatten_ok().map(|entry| entry?).take((rows.end - rows.start) as usize)
+    }
+
+    /// Visits a share of the meeting keys. The stretches together visit each once.
+    pub(super) fn each_meeting_key(
+        &self,
+        stretch: usize,
+        mut visit: impl FnMut(MeetingKey) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let rows = &self.stretches[stretch];
+        for unit in self.units_of(rows) {
+            let (path, before, end) =
+                (self.folders[unit].join(MEETING_KEYS), self.rows_before[unit], self.rows_before[unit + 1]);
+            let count = u128::from(path.metadata()?.len() / size_of::<MeetingKey>() as u64);
+            let place = |row: u64| {
+                (count * u128::from(row.clamp(before, end) - before) / u128::from(end - before).max(1)) as u64
+            };
+            for key in
+                read_items::<MeetingKey>(&path, place(rows.start))?.take((place(rows.end) - place(rows.start)) as usize)
+            {
+                let key = key?;
+                visit(MeetingKey { row: before + key.row, ..key })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The first row of each record that has overlaps, with those, in rising order.
+    pub(super) fn overlaps(&self, rows: Range<u64>) -> impl Iterator<Item = io::Result<(u64, Vec<Overlap>)>> {
+        let of_unit = |unit: usize| {
+            let (file, before) = (File::open(self.folders[unit].join(OVERLAPS))?, self.rows_before[unit]);
+            let lines = serde_json::Deserializer::from_reader(BufReader::new(file)).into_iter::<(u64, Vec<Overlap>)>();
+            io::Result::Ok(lines.map_ok(move |(row, overlaps)| (before + row, overlaps)))
+        };
+        self.units_of(&rows)
+            .map(of_unit)
+            .flatten_ok()
+            .map(|line| Ok(line??))
+            .filter_ok(move |(row, _)| rows.contains(row))
+    }
+
+    pub fn reader(&self) -> SpoolReader<'_> {
+        SpoolReader { spools: self, open: HashMap::new(), recent: HashMap::new() }
+    }
+}
+
+/// One thread's way to any place in the spools.
+pub struct SpoolReader<'s> {
+    spools: &'s Spools,
+    /// For each kind of file, that of the unit which was read last.
+    open: HashMap<&'static str, (usize, File)>,
+    /// In a crowd, many records are compared with the same few.
+    recent: HashMap<u64, Arc<Wording>>,
+}
+
+impl SpoolReader<'_> {
+    fn read(&mut self, unit: usize, name: &'static str, offset: u64, into: &mut [u8]) -> io::Result<()> {
+        if self.open.get(name).is_none_or(|(open, _)| *open != unit) {
+            self.open.remove(name);
+            self.open.insert(name, (unit, File::open(self.spools.folders[unit].join(name))?));
+        }
+        read_at(&self.open[name].1, offset, into)
+    }
+
+    pub(super) fn entry(&mut self, row: u64) -> io::Result<Entry> {
+        let (mut entry, unit) = (Entry::default(), self.spools.unit_of(row));
+        let offset = (row - self.spools.rows_before[unit]) * size_of::<Entry>() as u64;
+        self.read(unit, INDEX, offset, bytemuck::bytes_of_mut(&mut entry))?;
+        Ok(Entry { row, ..entry })
+    }
+
+    pub(super) fn wording(&mut self, row: u64) -> io::Result<Arc<Wording>> {
+        if let Some(wording) = self.recent.get(&row) {
+            return Ok(wording.clone());
+        }
+        let Entry { unit, wording: [start, length], .. } = self.entry(row)?;
+        let mut words = vec![0; length as usize];
+        self.read(unit as usize, WORDINGS, 4 * start, bytemuck::cast_slice_mut(&mut words))?;
+        let wording = Arc::new(Wording(words));
+        if self.recent.len() == 256 {
+            self.recent.clear();
+        }
+        if length <= 4_096 {
+            self.recent.insert(row, wording.clone());
+        }
+        Ok(wording)
+    }
+
+    /// Appends the picked rows to `out`.
+    pub fn fetch(&mut self, picks: &[Pick], out: &mut Rows) -> io::Result<()> {
+        let (mut bytes, mut runs) = (Vec::new(), Vec::new());
+        for run in picks.chunk_by(|a, b| a.unit == b.unit && a.offset + a.bytes == b.offset) {
+            let start = bytes.len();
+            bytes.resize(start + run.iter().map(|pick| pick.bytes as usize).sum::<usize>(), 0);
+            runs.push((run[0].unit as usize, run[0].offset, start..bytes.len()));
+        }
+        // In the order of the disk, which opens each file once.
+        runs.sort_unstable_by_key(|(unit, offset, _)| (*unit, *offset));
+        runs.into_iter().try_for_each(|(unit, offset, place)| self.read(unit, ROWS, offset, &mut bytes[place]))?;
+
+        let mut rest = bytes.as_slice();
+        for column in (0..out.columns.len()).cycle().take(picks.len() * out.columns.len()) {
+            let cell = rest
+                .split_first_chunk()
+                .and_then(|(length, rest)| rest.split_at_checked(u32::from_ne_bytes(*length) as usize));
+            let (cell, after) = cell.ok_or_else(|| io::Error::other("a spool is damaged"))?;
+            let cells = &mut out.columns[column];
+            match cells.kind.has_words() {
+                true => cells.words.extend(cell.as_chunks().0.iter().map(|word| u32::from_ne_bytes(*word))),
+                false => cells.bytes.extend_from_slice(cell),
+            }
+            cells.end();
+            rest = after;
+        }
+        Ok(())
+    }
+}

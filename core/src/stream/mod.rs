@@ -1,0 +1,11 @@
+//! One record's way, from its fields to its rows. Nothing here writes a file.
+
+mod accounting;
+mod host;
+mod keys;
+pub mod rejects;
+mod worker;
+
+pub use accounting::unread_values;
+pub use host::EngineHost;
+pub use worker::Worker;

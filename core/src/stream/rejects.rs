@@ -1,0 +1,97 @@
+//! What becomes of a record that gives no rows: a line in `rejects.jsonl`, or the error that stops the run.
+
+use std::io::{self, BufRead, Write};
+
+use anyhow::anyhow;
+use serde_json::json;
+
+use crate::chat::TEMPLATE_UNUSABLE;
+use crate::config::OnError;
+use crate::example::{Ledger, Shape};
+use crate::processor::{Record, Reject, Value, Verdict};
+use crate::read::Source;
+use crate::resolve::{Job, holds_no_data};
+use crate::shapes;
+
+pub fn verdict_name(reject: &Reject) -> &'static str {
+    if reject.verdict == Verdict::Dropped { "dropped" } else { "rejected" }
+}
+
+/// Whether a record that gives no rows stops the run.
+pub fn is_fatal(job: &Job, reject: &Reject) -> bool {
+    reject.verdict == Verdict::Failed || reject.verdict == Verdict::Rejected && job.recipe.on_error == OnError::Fail
+}
+
+/// The error with which it does.
+pub fn error(job: &Job, input: usize, source: &Source, line: u64, reject: &Reject) -> anyhow::Error {
+    let file = if source.name.starts_with("hf://") { source.name.clone() } else { source.path.display().to_string() };
+    let is_one_of_many = source.name != job.recipe.input[input].path;
+    match reject.verdict {
+        Verdict::Failed if reject.reason == TEMPLATE_UNUSABLE => {
+            job.recipe.error("tokenizer.chat_template", reject).into()
+        }
+        Verdict::Failed => anyhow!("{file}:{line}: {reject}"),
+        _ if is_one_of_many && reject.reason == "missing_field" && holds_no_data(source) => {
+            let help =
+                "if it is not data, leave it out with a glob in `path`; if it is, map its fields under `fields:`";
+            anyhow!("{file}: no record of this file has a known field ({})\n  help: {help}", reject.message)
+        }
+        _ => anyhow!("{file}:{line}: {reject}\n  help: to set such records aside, add `on_error: skip`"),
+    }
+}
+
+/// The start of a record's text, by which a reader can tell which it was.
+pub fn excerpt(value: Value) -> String {
+    let record = Record(value);
+    let example = shapes::recognise(&record, Shape::Any, &[], &mut Ledger::default());
+    let example = example.unwrap_or_else(|_| shapes::other(&record, &[], &mut Ledger::default()));
+    let excerpt: String = example.texts().iter().flat_map(|text| text.chars().chain([' '])).take(120).collect();
+    excerpt.trim_end().to_owned()
+}
+
+/// `more` is an object with further keys for the line.
+pub fn write_line(
+    out: &mut dyn Write,
+    file: &str,
+    line: u64,
+    reject: &Reject,
+    more: serde_json::Value,
+) -> io::Result<()> {
+    let mut entry = json!({"file": file, "line": line, "verdict": verdict_name(reject), "reason": reject.reason, "message": reject.message});
+    if let (Some(entry), serde_json::Value::Object(more)) = (entry.as_object_mut(), more) {
+        entry.extend(more);
+    }
+    writeln!(out, "{entry}")
+}
+
+/// Copies lines that [`write_line`] has written, with `lines_before` added to each one's `line`.
+pub fn renumber(from: impl BufRead, to: &mut impl Write, lines_before: u64) -> io::Result<()> {
+    // Inside a string, its quotes would be escaped.
+    const KEY: &str = ",\"line\":";
+    for entry in from.lines() {
+        let entry = entry?;
+        let damaged = || io::Error::other("a list of rejects is damaged");
+        let (before, rest) = entry.split_once(KEY).ok_or_else(damaged)?;
+        let (line, after) = rest.split_once(',').ok_or_else(damaged)?;
+        let line: u64 = line.parse().map_err(|_| damaged())?;
+        writeln!(to, "{before}{KEY}{},{after}", lines_before + line)?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn renumbering_changes_the_line_alone() {
+        let written = |line| {
+            let (mut out, reject) = (Vec::new(), Reject::dropped("odd").because(",\"line\":1,"));
+            write_line(&mut out, "a,\"line\":2,", line, &reject, json!({"excerpt": "x"})).unwrap();
+            String::from_utf8(out).unwrap()
+        };
+        let mut renumbered = Vec::new();
+        renumber(written(7).as_bytes(), &mut renumbered, 995).unwrap();
+        assert_eq!(String::from_utf8(renumbered).unwrap(), written(1_002));
+    }
+}

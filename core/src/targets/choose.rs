@@ -1,0 +1,118 @@
+//! From a recipe and its processor's columns to what is written.
+
+use itertools::Itertools;
+
+use super::trainer::{Offer, Trainer};
+use super::{classic, ids, khaosz, llamafactory, megatron, trl, verl};
+use crate::config::{OutputFormat, PadTo, Recipe, RecipeError, Target, nearest, spelled};
+use crate::layout::Layout;
+use crate::pack::Padding;
+use crate::processor::{Column, Kind, Vocabulary};
+use crate::tokenizer::Tokenizer;
+use crate::write::{Derivation, OutputColumn, OutputSchema};
+
+pub fn trainer(target: Target) -> &'static Trainer {
+    match target {
+        Target::Trl => &trl::TRAINER,
+        Target::Classic => &classic::TRAINER,
+        Target::Ids => &ids::TRAINER,
+        Target::Llamafactory => &llamafactory::TRAINER,
+        Target::Verl => &verl::TRAINER,
+        Target::Megatron => &megatron::TRAINER,
+        Target::Khaosz => &khaosz::TRAINER,
+    }
+}
+
+pub fn output_schema(
+    recipe: &Recipe,
+    columns: Vec<Column>,
+    tokenizer: Option<&Tokenizer>,
+) -> Result<OutputSchema, RecipeError> {
+    let is_json = matches!(&columns[..], [only] if only.kind == Kind::Json);
+    let target = recipe.output.target.unwrap_or(match recipe.output.format {
+        Some(OutputFormat::Megatron) => Target::Megatron,
+        Some(OutputFormat::Hdf5) if columns[0].kind.is_causal() && recipe.pack.is_none() => Target::Khaosz,
+        _ => Target::Trl,
+    });
+    let own_format = trainer(target).format.or(is_json.then_some(OutputFormat::Jsonl));
+    let specials = tokenizer.map(Tokenizer::specials);
+    let pad_id = specials.and_then(|specials| specials.pad.or(specials.eos));
+    let mut table = OutputSchema {
+        layout: Layout::of(&columns),
+        outputs: Vec::new(),
+        target,
+        format: recipe.output.format.or(own_format).unwrap_or(OutputFormat::Parquet),
+        packed: recipe.pack.is_some(),
+        padding: recipe.pad.map(|keys| Padding::new(&keys, recipe.max_length.map(usize::from))),
+        batch: recipe.pad.filter(|keys| keys.to == PadTo::Longest).map_or(1, |keys| keys.batch.get()),
+        pad_id: pad_id.unwrap_or(0),
+        vocabulary_size: specials.map_or(0, |specials| specials.size),
+        json_types: Vec::new(),
+        always_has_weights: false,
+        columns,
+    };
+    if table.packed
+        && (table.layout != Layout::Causal || table.columns[1..].iter().any(|column| column.kind != Kind::Weights))
+    {
+        return Err(recipe.error("pack", "this processor's rows cannot be packed\n  help: packing is for pt, sft, and plugins with one Document or Sample column"));
+    }
+    if recipe.pad.is_some() && pad_id.is_none() {
+        return Err(recipe.error("pad", "the tokenizer has no pad token\n  help: set `tokenizer.pad_token`"));
+    }
+    let refuse = |why: &str| recipe.error("output.target", format!("the target `{}` {why}", spelled(&target)));
+    let uses_type_ids = tokenizer.is_some_and(|tokenizer| tokenizer.uses_type_ids);
+    table.outputs =
+        (trainer(target).columns)(&Offer { schema: &table, pad: recipe.pad, uses_type_ids }).map_err(refuse)?;
+    if table.format == OutputFormat::Hdf5 {
+        table.outputs.retain(|output| output.derivation != Derivation::Weights);
+    }
+    if let Some(name) = table.outputs.iter().map(|output| &output.name).duplicates().next() {
+        return Err(recipe.error("processor", format!("two columns would be named `{name}`")));
+    }
+    if let Some(wanted) = &recipe.output.columns {
+        let find = |name: &String| {
+            let unknown = || {
+                format!(
+                    "there is no column `{name}`\n  help: {}",
+                    nearest(name, table.outputs.iter().map(|output| &*output.name))
+                )
+            };
+            table
+                .outputs
+                .iter()
+                .find(|output| output.name == *name)
+                .cloned()
+                .ok_or_else(|| recipe.error("output.columns", unknown()))
+        };
+        table.outputs = wanted.iter().unique().map(find).try_collect()?;
+        table.always_has_weights = table.writes(&Derivation::Weights);
+    }
+    check_format(&table, is_json).map_err(|why| recipe.error("output.format", why))?;
+    if table.outputs.is_empty()
+        || (recipe.pad.is_some() && !table.outputs.iter().any(|output| output.derivation == Derivation::Ids))
+    {
+        return Err(recipe.error(
+            if table.outputs.is_empty() { "output" } else { "pad" },
+            "no column of ids is written\n  help: see `output.target` and `output.columns`",
+        ));
+    }
+    Ok(table)
+}
+
+fn check_format(table: &OutputSchema, is_json: bool) -> Result<(), String> {
+    let is_list =
+        |output: &&OutputColumn| table.columns[output.source].kind.has_words() && output.derivation != Derivation::Null;
+    match (table.format, table.outputs.iter().find(|output| !is_list(output))) {
+        (format, _) if is_json && format != OutputFormat::Jsonl => {
+            Err("records with no fixed columns can be written only as jsonl".into())
+        }
+        (OutputFormat::Megatron, _) if table.target != Target::Megatron => {
+            Err("Megatron files hold ids alone\n  help: set `target: megatron`".into())
+        }
+        (OutputFormat::Hdf5, Some(other)) => Err(format!(
+            "hdf5 holds lists of numbers, which `{}` is not\n  help: set `target` to khaosz or ids",
+            other.name
+        )),
+        _ => Ok(()),
+    }
+}

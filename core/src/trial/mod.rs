@@ -1,0 +1,7 @@
+//! Tries a recipe on its first records, and writes nothing.
+
+mod records;
+mod survey;
+
+pub use records::TriedRecord;
+pub use survey::TextUse;
