@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use recipe_core::prelude::Record;
-use recipe_core::tokenizer::{Encoder, Spelled, Tokenizer, TokenizerFiles};
+use recipe_core::tokenizer::{Encoder, Reference, Spelled, Tokenizer, TokenizerFiles};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -17,11 +17,11 @@ const RUNS: usize = 3;
 /// Seconds for the library and for us. They take turns by blocks, so that a slow moment of the machine hits both.
 fn race(files: &TokenizerFiles, texts: &[String]) -> Result<[f64; 2]> {
     // Loaded afresh, so that neither remembers a word from an earlier run.
-    let (theirs, ours) = (Tokenizer::new(files, &[])?, Tokenizer::new(files, &[])?);
+    let (theirs, ours) = (Reference::new(files)?, Tokenizer::new(files, &[])?);
     let (mut encoder, mut seconds) = (Encoder::new(&ours), [0.0; 2]);
     for block in texts.chunks(texts.len().div_ceil(8)) {
         let start = Instant::now();
-        let expected = block.iter().map(|text| theirs.encode_plainly(text, false)).collect::<Result<Vec<_>>>()?;
+        let expected = block.iter().map(|text| theirs.encode(text, false)).collect::<Result<Vec<_>>>()?;
         let middle = Instant::now();
         let encode = |text: &String| {
             let mut ids = Vec::new();

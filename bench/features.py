@@ -115,6 +115,52 @@ class Groups:
             ),
         }
 
+    def agents(self) -> dict[str, Job]:
+        """Traces with five tools, and six calls that each come with reasoning."""
+        texts = iter([message["content"] for row in rows(str(self.sources["sft_en"])) for message in row["messages"]])
+        tools = [
+            {"type": "function", "function": {"name": f"tool_{number}", "description": next(texts), "parameters": {}}}
+            for number in range(5)
+        ]
+        traces = []
+        for words in zip(*[texts] * 21, strict=False):
+            messages: list[Any] = [{"role": "user", "content": words[0]}]
+            for reasoning, query, result in zip(words[1:19:3], words[2:19:3], words[3:19:3], strict=True):
+                call = {"type": "function", "function": {"name": "tool_0", "arguments": {"query": query}}}
+                messages.append({"role": "assistant", "reasoning_content": reasoning, "tool_calls": [call]})
+                messages.append({"role": "tool", "content": result})
+            messages.append({"role": "assistant", "reasoning_content": words[19], "content": words[20]})
+            traces.append({"messages": messages, "tools": tools})
+        qwen3 = {"path": self.tokenizer, "chat_template": f"{self.template_folder}/qwen3.jinja"}
+        return {
+            "sft_en": self.job("sft_en", tokenizer=qwen3),
+            "as agent traces": self.job("sft_en", tokenizer=qwen3, input=self.written("traces.jsonl", traces)),
+        }
+
+    def wide(self) -> dict[str, Job]:
+        """Inputs that unpack to far more than they take on disk, and a large evaluation set."""
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+        from pyarrow import feather
+
+        jobs, steps = {}, [{"filter": {"max_length": 50}}]
+        for count in (5_000, 50_000):
+            path = self.folder / f"{count}.feather"
+            texts = [f"{number} " + "tide " * 2_000 for number in range(count)]
+            feather.write_feather(pa.table({"text": [*texts, "short"]}), path)
+            jobs[f"Feather, {count:,} rows of 10 KB"] = self.job("pt_en", input=path, steps=steps)
+        for count in (800, 8_000):
+            path = self.folder / f"{count}.parquet"
+            repeated = pa.DictionaryArray.from_arrays([0] * count + [1], ["tide " * 100_000, "short"])
+            pq.write_table(pa.table({"text": repeated}), path, store_schema=False)
+            jobs[f"Parquet, {count:,} rows of one 500 KB value"] = self.job("pt_en", input=path, steps=steps)
+        dice = random.Random(0)
+        words = ["".join(dice.choices("abcdefghijklmnopqrstuvwxyz", k=dice.randint(3, 8))) for _ in range(5000)]
+        questions = [{"question": " ".join(dice.choices(words, k=100))} for _ in range(300_000)]
+        against = {"against": self.written("questions.jsonl", questions)}
+        jobs["a 200 MB evaluation set"] = self.job("pt_en", "--limit=2", decontaminate=against)
+        return jobs
+
     def memory(self) -> dict[str, Job]:
         larger = self.repeated("sft_zh", 10)
         array = self.folder / "larger.json"
@@ -187,6 +233,8 @@ def features(
         "sft_en-inputs": partial(groups.inputs, "sft_en"),
         "outputs": groups.outputs,
         "lengths": groups.lengths,
+        "agents": groups.agents,
+        "wide": groups.wide,
         "memory": groups.memory,
         "large": groups.large,
         "near": groups.near,

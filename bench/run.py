@@ -1,18 +1,21 @@
 """Times recipe beside its peers, and checks that the ids are the same. See docs/performance.md."""
 
 import argparse
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import orjson
+from cores import cores
 from features import features
 from peers import END_OF_TEXT
 from timing import ROOT, medians, once, ours, peer, usual
 
 FAST = {"pt": ["pt-gigatoken", "pt-fastokens"], "sft": ["sft-handtuned"]}
 SLOW = {"pt": "pt-datatrove", "sft": "sft-datasets"}
+LARGEST_FOR_SLOW_PEER = 200e6
 
 
 def check_documents(output: Path, source: Path, tokenizer: Path) -> None:
@@ -37,35 +40,25 @@ def check_chats(output: Path, reference: Path) -> None:
 
 
 def compare(source: Path, tokenizer: Path, folder: Path, runs: int) -> None:
-    kind, megabytes = source.name.split("_")[0], source.stat().st_size / 1e6
-    two_rows = folder / f"{source.stem}_two.jsonl"
-    with source.open("rb") as lines:
-        two_rows.write_bytes(next(lines) + next(lines))
-    jobs = {}
-    for suffix, path in (("", source), (" start", two_rows)):
-        jobs["recipe" + suffix] = ours(folder, usual(path, tokenizer))
-        jobs["recipe, one thread" + suffix] = ours(folder, usual(path, tokenizer), "--threads=1")
-        jobs |= {name + suffix: peer(folder, name, path, tokenizer) for name in FAST[kind]}
+    kind = source.name.split("_")[0]
+    jobs = {"recipe": ours(folder, usual(source, tokenizer))}
+    jobs |= {name: peer(folder, name, source, tokenizer) for name in FAST[kind]}
     timings = medians(jobs, runs)
     slow = peer(folder, SLOW[kind], source, tokenizer)
-    timings[SLOW[kind]] = once(slow)
+    # The slow peer for chats is also their reference.
+    if kind == "sft" or source.stat().st_size < LARGEST_FOR_SLOW_PEER:
+        timings[SLOW[kind]] = once(slow)
     if kind == "pt":
         check_documents(jobs["recipe"].output, source, tokenizer)
     else:
         check_chats(jobs["recipe"].output, slow.output)
-    steady = {
-        name: megabytes / (timings[name].seconds - timings[f"{name} start"].seconds)
-        for name in jobs
-        if "start" not in name
-    }
-    for name in [*steady, SLOW[kind]]:
-        whole = timings[name].seconds
-        rate = f"{steady[name]:.0f} | {steady['recipe'] / steady[name]:.2f}x" if name in steady else "| "
-        ratio = whole / timings["recipe"].seconds
-        print(
-            f"| {source.stem} | {name} | {whole:.2f} | {ratio:.2f}x | {rate} | {timings[name].peak_mb:.0f} |",
-            flush=True,
-        )
+    own = timings["recipe"]
+    for name, timing in timings.items():
+        wall = f"{timing.seconds:.2f} | {timing.seconds / own.seconds:.2f}x"
+        user = f"{timing.user_seconds:.2f} | {timing.user_seconds / own.user_seconds:.2f}x"
+        print(f"| {source.stem} | {name} | {wall} | {user} | {timing.peak_mb:.0f} |", flush=True)
+    for job in [*jobs.values(), slow]:
+        shutil.rmtree(job.output, ignore_errors=True)
 
 
 def main() -> None:
@@ -74,6 +67,7 @@ def main() -> None:
     parser.add_argument("tokenizer", type=Path, help="a folder with Qwen2's tokenizer")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--features", nargs="*", metavar="GROUP", help="time features instead: all, or these groups")
+    parser.add_argument("--cores", action="store_true", help="measure how the work is shared among threads instead")
     parser.add_argument("--templates", type=Path, help="a folder with qwen3.jinja and llama3_1.jinja, as trl has")
     parser.add_argument("--no-build", action="store_true")
     arguments = parser.parse_args()
@@ -85,12 +79,15 @@ def main() -> None:
             source = sources[path.name.split(".")[0]] = folder / path.stem if path.suffix == ".zst" else path
             if source != path:
                 subprocess.run(["zstd", "-qd", path, "-o", source], check=True)
+        if arguments.cores:
+            cores(sources, arguments.tokenizer.resolve(), folder, arguments.runs)
+            return
         if arguments.features is not None:
             features(
                 arguments.features, sources, arguments.tokenizer.resolve(), arguments.templates, folder, arguments.runs
             )
             return
-        print("| corpus | tool | whole s | our lead | steady MB/s | our lead | peak MB |\n" + "|---" * 7 + "|")
+        print("| corpus | tool | wall s | our lead | user s | our lead | peak MB |\n" + "|---" * 7 + "|")
         for name, source in sources.items():
             if name.split("_")[0] in FAST:
                 compare(source, arguments.tokenizer.resolve(), folder, arguments.runs)

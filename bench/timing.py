@@ -24,6 +24,7 @@ class Job:
 @dataclass
 class Timing:
     seconds: float
+    user_seconds: float
     peak_mb: float
 
 
@@ -33,23 +34,26 @@ def once(job: Job) -> Timing:
     os.sync()
     # Python peers would otherwise compile their imports on every run.
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    memory = job.output.with_suffix(".peak")
+    usage = job.output.with_suffix(".usage")
     start = time.perf_counter()
     # A child's peak starts at its parent's size, so a small process stands between.
     done = subprocess.run(
-        ["time", "-f%M", "-o", memory, *job.command], env=environment, capture_output=True, check=False
+        ["time", "-f%U %M", "-o", usage, *job.command], env=environment, capture_output=True, check=False
     )
     seconds = time.perf_counter() - start
     if done.returncode != 0:
         sys.exit(f"{job.command} failed:\n{done.stderr.decode()}")
-    return Timing(seconds, int(memory.read_text()) * 1024 / 1e6)
+    user_seconds, peak_kib = usage.read_text().split()
+    return Timing(seconds, float(user_seconds), int(peak_kib) * 1024 / 1e6)
 
 
 def medians(jobs: dict[str, Job], runs: int) -> dict[str, Timing]:
     rounds = [{name: once(job) for name, job in jobs.items()} for _ in range(runs)]
     return {
         name: Timing(
-            statistics.median(each[name].seconds for each in rounds), max(each[name].peak_mb for each in rounds)
+            statistics.median(each[name].seconds for each in rounds),
+            statistics.median(each[name].user_seconds for each in rounds),
+            max(each[name].peak_mb for each in rounds),
         )
         for name in jobs
     }

@@ -40,12 +40,24 @@ fn with_bar<T>(progress: &Progress, work: impl FnOnce() -> Result<T>) -> Result<
     })
 }
 
+/// The allocator keeps half-empty room for each thread, and huge pages make all of it resident: 5 MB more a thread.
+#[cfg(target_os = "linux")]
+fn save_memory_on_many_threads(threads: usize) {
+    let threads = if threads == 0 { std::thread::available_parallelism().map_or(1, usize::from) } else { threads };
+    if threads > 16 {
+        // Where it is refused, the run only takes more memory.
+        let _ = rustix::thread::disable_transparent_huge_pages(true);
+    }
+}
+
 pub fn run(args: &RunArgs) -> Result<()> {
     let files = recipe_files(&args.recipes)?;
     ensure!(files.len() == 1 || args.changes.output.is_none(), usage("several recipes cannot share one --output"));
     let recipes = files.iter().map(|file| args.changes.load(file)).collect::<Result<Vec<_>>>()?;
+    let threads = args.threads.map_or(0, usize::from);
+    #[cfg(target_os = "linux")]
+    save_memory_on_many_threads(threads);
     for (index, recipe) in recipes.iter().enumerate() {
-        let threads = args.threads.map_or(0, usize::from);
         let options = RunOptions {
             threads,
             overwrite: args.overwrite,

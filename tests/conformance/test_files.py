@@ -104,3 +104,35 @@ def test_the_features_of_datasets_keep_their_meaning(work):
     data.to_parquet("a.parquet")
     data.save_to_disk("saved")
     assert read(work, "a.parquet") == read(work, "saved") == [{"messages": CHAT, "answer": "yes"}]
+
+
+@pytest.mark.parametrize("compression", ["lz4", "zstd", None])
+@pytest.mark.parametrize("make", [pa.ipc.new_file, pa.ipc.new_stream])
+def test_a_large_batch_reads_as_its_rows_do_in_small_ones(work, make, compression):
+    numbers = range(3_001)
+
+    def column(value, kind=None):
+        return pa.array([None if number % 11 == 3 else value(number) for number in numbers], kind)
+
+    table = pa.table(
+        {
+            "text": [f"{number} " + "潮" * (number % 4_000 + 500) for number in numbers],
+            "large": column(str, pa.large_string()),
+            "view": column(lambda number: "v" * (number % 40) * 9, pa.string_view()),
+            "flag": column(lambda number: number % 3 == 0),
+            "small": column(lambda number: number % 100, pa.int8()),
+            "price": column(lambda number: decimal.Decimal(number) / 4),
+            "kind": column(lambda number: "abc"[number % 3]).dictionary_encode(),
+            "turns": column(lambda number: [{"role": "user", "on": turn == 1} for turn in range(number % 4)]),
+            "pair": column(lambda number: [number, 1], pa.list_(pa.int32(), 2)),
+            "tags": column(lambda number: [("n", number)], pa.map_(pa.string(), pa.int64())),
+            "nothing": pa.nulls(len(numbers)),
+        }
+    ).slice(5)
+    assert table.nbytes > 17 << 20
+    for name, rows in [("large.arrow", None), ("small.arrow", 100)]:
+        with make(name, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as writer:
+            writer.write_table(table, rows)
+    found = read(work, "large.arrow")
+    assert [row["text"] for row in found] == table["text"].to_pylist()
+    assert found == read(work, "small.arrow")

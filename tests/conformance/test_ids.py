@@ -2,9 +2,10 @@
 
 import json
 import random
+import unicodedata
 
 import pytest
-from conftest import ROOT, SAMPLES, SMOLLM, command, read_jsonl
+from conftest import ROOT, SAMPLES, SMOLLM, command, read_jsonl, write_jsonl
 from conversations import CONVERSATIONS
 from jsonschema import Draft7Validator
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
@@ -39,16 +40,30 @@ TEMPLATE = (
 )
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        SMOLLM,
-        "openai-community/gpt2",
-        "google-bert/bert-base-chinese",
-        "google-t5/t5-small",
-        "FacebookAI/xlm-roberta-base",
-    ],
-)
+MODELS = [
+    SMOLLM,
+    "openai-community/gpt2",
+    "google-bert/bert-base-chinese",
+    "google-bert/bert-base-uncased",
+    "google-t5/t5-small",
+    "FacebookAI/xlm-roberta-base",
+]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_long_text_of_every_kind_of_character(work, name):
+    dice = random.Random(1)
+    odd = [chr(code) for code in [*range(1, 0x3100), *range(0xAC00, 0xAC40), *range(0xFB00, 0xFFF0), 0x1F1E8, 0x20000]]
+    # For BERT, the reference tells punctuation by an old edition of Unicode: see docs/limits.md.
+    odd = [each for each in odd if unicodedata.ucd_3_2_0.category(each)[0] == unicodedata.category(each)[0]]
+    odd += ["🇨🇳", "\r\n"]
+    text = "".join(dice.choice(odd if dice.random() < 0.3 else PARTS) for _ in range(200_000))
+    tokenizer = (PreTrainedTokenizerFast if name == SMOLLM else AutoTokenizer).from_pretrained(name)
+    (row,) = work.rows([{"source": text, "target": "a"}], "seq2seq", name)
+    assert row["input_ids"] == tokenizer(text)["input_ids"]
+
+
+@pytest.mark.parametrize("name", MODELS)
 def test_plain_text(work, name):
     # AutoTokenizer swaps SmolLM2's own pre-tokenizer for GPT-2's: see docs/limits.md.
     tokenizer = (PreTrainedTokenizerFast if name == SMOLLM else AutoTokenizer).from_pretrained(name)
@@ -120,6 +135,25 @@ def test_a_trained_tokenizer_loads_in_transformers(work):
     assert (
         work.rows([chat], "sft", "made")[0]["input_ids"] == tokenizer.apply_chat_template(chat["messages"])["input_ids"]
     )
+
+
+@pytest.mark.parametrize(("size", "longest"), [(600, 32), (5_000, 5)])
+def test_training_learns_the_merges_of_the_tokenizers_package(work, size, longest):
+    source = write_jsonl(work.folder / "texts.jsonl", [{"text": text} for text in TEXTS])
+    options = ["--vocab-size", size, "--max-token-length", longest]
+    command("tokenizer", "train", "--input", source, "--output", "made", *options)
+    ours = Tokenizer.from_file("made/tokenizer.json")
+    theirs = Tokenizer(models.BPE())
+    theirs.pre_tokenizer = ours.pre_tokenizer
+    trainer = trainers.BpeTrainer(
+        vocab_size=size,
+        min_frequency=2,
+        max_token_length=longest + 1,
+        special_tokens=[token.content for _, token in sorted(ours.get_added_tokens_decoder().items())],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+    )
+    theirs.train_from_iterator(TEXTS, trainer)
+    assert json.loads(ours.to_str())["model"] == json.loads(theirs.to_str())["model"]
 
 
 def test_the_schema_takes_our_recipes_and_refuses_mistakes():

@@ -3,11 +3,15 @@
 use std::path::Path;
 
 use recipe_core::prelude::*;
-use recipe_core::tokenizer::{Encoder, Spelled, Tokenizer, TokenizerFiles};
+use recipe_core::tokenizer::{Encoder, Reference, Spelled, Tokenizer, TokenizerFiles};
 
 use crate::support::{Dice, Dir, Value, json, list, text};
 
-const PARTS: [&str; 30] = [
+const PARTS: [&str; 34] = [
+    "\r\n",
+    "\u{323}",
+    "\u{7}",
+    "\u{200D}",
     "天",
     "气",
     "不",
@@ -66,15 +70,15 @@ fn sentence_piece(added: &Value) -> Value {
 }
 
 /// Each with whether its words may be cut.
-fn tokenizers() -> Vec<(&'static str, Tokenizer, bool)> {
+fn tokenizers() -> Vec<(&'static str, (Tokenizer, Reference), bool)> {
     let base = byte_level();
     let changed = |change: &dyn Fn(&mut Value)| {
         let mut file = base.clone();
         change(&mut file);
         let dir = Dir::new();
         dir.write("tokenizer.json", file.to_string());
-        Tokenizer::new(&TokenizerFiles::read(dir.path("").to_str().unwrap(), None, Path::new("")).unwrap(), &[])
-            .unwrap()
+        let files = TokenizerFiles::read(dir.path("").to_str().unwrap(), None, Path::new("")).unwrap();
+        (Tokenizer::new(&files, &[]).unwrap(), Reference::new(&files).unwrap())
     };
     let metaspace = |file: &mut Value, scheme: &str, split: bool| {
         file["model"] = sentence_piece(&base["added_tokens"]);
@@ -85,9 +89,9 @@ fn tokenizers() -> Vec<(&'static str, Tokenizer, bool)> {
     let flag = |file: &mut Value, name: &str| {
         file["added_tokens"].as_array_mut().unwrap().iter_mut().for_each(|token| token[name] = json!(true))
     };
-    let ignoring = |file: &mut Value| {
-        // Entries that no merge leads to: only a whole word may become one.
-        file["model"]["ignore_merges"] = json!(true);
+    let unreachable = |file: &mut Value, ignore_merges: bool| {
+        // Entries that no merge leads to: only a whole word may become one, and only with `ignore_merges`.
+        file["model"]["ignore_merges"] = json!(ignore_merges);
         let merges = file["model"]["merges"].as_array_mut().unwrap();
         *merges = merges.iter().enumerate().filter(|(rank, _)| rank % 5 != 4).map(|(_, merge)| merge.clone()).collect();
     };
@@ -131,7 +135,15 @@ fn tokenizers() -> Vec<(&'static str, Tokenizer, bool)> {
             }),
             true,
         ),
-        ("ignore_merges", changed(&ignoring), true),
+        ("ignore_merges", changed(&|file| unreachable(file, true)), true),
+        ("tokens that no merge makes", changed(&|file| unreachable(file, false)), true),
+        (
+            "BERT's normalizer",
+            changed(
+                &|file| file["normalizer"] = json!({"type": "BertNormalizer", "clean_text": true, "handle_chinese_chars": true, "strip_accents": true, "lowercase": true}),
+            ),
+            true,
+        ),
         ("a byte with no token", changed(&lacking_a_byte), true),
         ("metaspace first", changed(&|file| metaspace(file, "first", false)), true),
         ("metaspace always", changed(&|file| metaspace(file, "always", true)), true),
@@ -142,7 +154,7 @@ fn tokenizers() -> Vec<(&'static str, Tokenizer, bool)> {
 
 #[test]
 fn ids_equal_the_librarys() {
-    for (name, tokenizer, cuts) in tokenizers() {
+    for (name, (tokenizer, reference), cuts) in tokenizers() {
         assert_eq!(tokenizer.cuts_words(), cuts, "{name}");
         let (mut encoder, mut dice) = (Encoder::new(&tokenizer), Dice(8));
         for round in 0..2_500 {
@@ -154,7 +166,7 @@ fn ids_equal_the_librarys() {
                 let mut ids = Vec::new();
                 encoder.encode(&text, spelled, &trained, &mut ids).unwrap();
                 let ids: Vec<u32> = ids.iter().map(|id| id & !TRAINED).collect();
-                assert_eq!(ids, tokenizer.encode_plainly(&text, as_text).unwrap(), "{name}: {text:?}");
+                assert_eq!(ids, reference.encode(&text, as_text).unwrap(), "{name}: {text:?}");
             }
         }
     }
@@ -162,7 +174,7 @@ fn ids_equal_the_librarys() {
 
 #[test]
 fn a_token_is_trained_exactly_if_it_holds_a_trained_byte() {
-    let (_, tokenizer, _) = tokenizers().remove(0);
+    let (_, (tokenizer, _), _) = tokenizers().remove(0);
     let (mut encoder, mut dice) = (Encoder::new(&tokenizer), Dice(9));
     let holds_part_of_a_character = |id: u32| {
         std::str::from_utf8(&tokenizer.display_bytes(id)).is_err_and(|_| tokenizer.display_bytes(id).len() > 1)
@@ -190,18 +202,39 @@ fn a_token_is_trained_exactly_if_it_holds_a_trained_byte() {
 
 #[test]
 fn the_memo_stays_right_while_threads_outgrow_it() {
-    let (_, tokenizer, _) = tokenizers().remove(0);
+    let (_, (tokenizer, reference), _) = &tokenizers()[0];
     std::thread::scope(|scope| {
         for seed in 0..3 {
-            let (tokenizer, mut dice) = (&tokenizer, Dice(seed % 2));
+            let mut dice = Dice(seed % 2);
             scope.spawn(move || {
                 let text: String = (0..400_000)
                     .map(|place| if place % 5 == 0 { ' ' } else { char::from(b'a' + dice.below(26) as u8) })
                     .collect();
                 let (mut encoder, mut ids) = (Encoder::new(tokenizer), Vec::new());
                 encoder.encode(&text, Spelled::Text, &[], &mut ids).unwrap();
-                assert!(ids == tokenizer.encode_plainly(&text, true).unwrap());
+                assert!(ids == reference.encode(&text, true).unwrap());
             });
         }
     });
+}
+
+#[test]
+fn a_long_text_that_threads_share_has_the_ids_and_mask_of_its_parts() {
+    let mut dice = Dice(10);
+    let text: String =
+        std::iter::repeat_with(|| dice.join(&PARTS, 50)).take(14_000).collect::<String>().replace('<', "");
+    assert!(text.len() > 1 << 20);
+    let edges: Vec<usize> = (0..text.len()).step_by(40_009).filter(|at| text.is_char_boundary(*at)).collect();
+    let trained: Vec<_> = edges.chunks_exact(2).map(|pair| pair[0]..pair[1]).collect();
+    for (name, (tokenizer, reference), _) in tokenizers() {
+        let mut tokens = Vec::new();
+        Encoder::new(&tokenizer).encode(&text, Spelled::Text, &trained, &mut tokens).unwrap();
+        assert!(tokens.iter().map(|token| token & !TRAINED).eq(reference.encode(&text, true).unwrap()), "{name}");
+        let mut start = 0;
+        for token in tokens.into_iter().filter(|_| name == "byte level") {
+            let end = start + tokenizer.display_bytes(token).len();
+            assert_eq!(token & TRAINED != 0, trained.iter().any(|span| span.start < end && start < span.end));
+            start = end;
+        }
+    }
 }

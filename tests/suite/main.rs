@@ -26,4 +26,5 @@ mod selecting;
 mod shapes;
 mod steps;
 mod support;
+mod units;
 mod weights;

@@ -4,6 +4,7 @@ mod audit;
 mod delimiters;
 mod escape;
 mod instrument;
+mod prepared;
 mod printed;
 mod probe;
 mod render;
@@ -20,19 +21,11 @@ use minijinja::{Error, ErrorKind, Value};
 use crate::jinja::{self, ESCAPE};
 use crate::processor::{Conversation, Message, Reject, Role, Value as Json, Vocabulary, json_text, object};
 use crate::tokenizer::{Tokenizer, longest_first};
+use prepared::refusal;
+pub use prepared::{Prepared, TEMPLATE_UNUSABLE};
 pub use printed::PrintedKey;
 use template::Template;
 pub use weights::WeightedSpan;
-
-/// The reason of a [`Reject`] that is about the template, whatever the record.
-pub const TEMPLATE_UNUSABLE: &str = "template_unusable";
-
-fn refusal(problem: &str) -> Reject {
-    Reject {
-        reason: TEMPLATE_UNUSABLE.into(),
-        ..Reject::failed(format!("the chat template cannot be used: {problem}"))
-    }
-}
 
 pub struct Settings {
     /// By name: `default`, and perhaps `tool_use`.
@@ -41,16 +34,6 @@ pub struct Settings {
     pub date: Date,
     pub stop_token: Option<String>,
     pub parse_control_tokens: bool,
-}
-
-pub struct Prepared {
-    pub text: String,
-    /// The text of the replies that are trained, in rising order.
-    pub spans: Vec<WeightedSpan>,
-    pub lost_reasoning: bool,
-    /// An offset inside each control token that the record spelled.
-    pub spelled_at: Vec<usize>,
-    pub printed: Vec<PrintedKey>,
 }
 
 /// A tokenizer's templates. Each is compiled and probed when first needed, so pretraining never trips over one.

@@ -9,6 +9,7 @@
 //! No thread owns a step or waits for one. Each takes whatever is ready, the step nearest the end first, so that little is
 //! held in memory. Several tasks are open at once, so the steps that take one thread run side by side too.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -22,7 +23,7 @@ use crate::threads::locked;
 /// Each holds files, and blocks that are being filled.
 const MOST_OPEN: usize = 32;
 /// These two are for all open tasks together.
-const BATCHES_PER_THREAD: usize = 4;
+const BATCHES_PER_THREAD: usize = 2;
 const MOST_BYTES_READ_AHEAD: usize = 64 << 20;
 
 pub trait Task: Send + Sync {
@@ -145,12 +146,25 @@ struct OpenTask<T: Task> {
     state: Mutex<State<T>>,
 }
 
-/// A panic ends its task, as an error does.
-fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_panic(work).unwrap_or_else(|panic| Err(anyhow!("recipe {panic}\n  help: this is a bug; please report it")))
+thread_local! {
+    static IS_IN_STEP: Cell<bool> = const { Cell::new(false) };
 }
 
-struct Flow<'f, T> {
+/// Does a step. A panic ends its task, as an error does.
+fn guarded<T>(step: impl FnOnce() -> Result<T>) -> Result<T> {
+    IS_IN_STEP.set(true);
+    let outcome = catch_panic(step);
+    IS_IN_STEP.set(false);
+    outcome.unwrap_or_else(|panic| Err(anyhow!("recipe {panic}\n  help: this is a bug; please report it")))
+}
+
+/// What a thread is called for.
+enum Call<T: Task> {
+    OpenNext,
+    Help(Arc<OpenTask<T>>),
+}
+
+struct Flow<'f, T: Task> {
     open: &'f (dyn Fn(usize) -> Result<T> + Sync),
     count: usize,
     next: AtomicUsize,
@@ -158,15 +172,16 @@ struct Flow<'f, T> {
     /// Tasks after a failed one are given up. Those before it go on, since a rerun can use them.
     first_failed: AtomicUsize,
     errors: Mutex<Vec<(usize, Error)>>,
+    put_off: Mutex<Vec<Call<T>>>,
 }
 
 /// Opens and does the tasks numbered below `count`. The error is that of the first task that fails.
 pub fn run<T: Task>(count: usize, open: &(dyn Fn(usize) -> Result<T> + Sync)) -> Result<()> {
     let (next, now_open, first_failed) = (AtomicUsize::new(0), AtomicUsize::new(0), AtomicUsize::new(usize::MAX));
-    let flow = Flow { open, count, next, now_open, first_failed, errors: Mutex::default() };
+    let flow = Flow { open, count, next, now_open, first_failed, errors: Mutex::default(), put_off: Mutex::default() };
     rayon::scope(|scope| {
         for _ in 0..rayon::current_num_threads().min(MOST_OPEN) {
-            scope.spawn(|scope| flow.open_next(scope));
+            flow.call(scope, Call::OpenNext);
         }
     });
     let first = locked(&flow.errors).drain(..).min_by_key(|(index, _)| *index);
@@ -177,6 +192,24 @@ impl<T: Task> Flow<'_, T> {
     fn fail(&self, index: usize, error: Error) {
         self.first_failed.fetch_min(index, Relaxed);
         locked(&self.errors).push((index, error));
+    }
+
+    fn call<'s>(&'s self, scope: &Scope<'s>, call: Call<T>) {
+        scope.spawn(move |scope| {
+            match call {
+                // The pool gives work to a thread that waits for help with a long text. A processor must not be entered
+                // twice on one thread, so the call is made again later.
+                call if IS_IN_STEP.get() => return locked(&self.put_off).push(call),
+                Call::OpenNext => self.open_next(scope),
+                Call::Help(open) => {
+                    locked(&open.state).has_called = false;
+                    self.work(scope, &open);
+                }
+            }
+            for call in locked(&self.put_off).drain(..) {
+                self.call(scope, call);
+            }
+        });
     }
 
     fn open_next<'s>(&'s self, scope: &Scope<'s>) {
@@ -210,15 +243,11 @@ impl<T: Task> Flow<'_, T> {
     fn call_help<'s>(&'s self, scope: &Scope<'s>, open: &Arc<OpenTask<T>>, state: &mut State<T>) {
         if !state.has_called && state.next_step(self.now_open.load(Relaxed).max(1)).is_some() {
             state.has_called = true;
-            let open = open.clone();
-            scope.spawn(move |scope| {
-                locked(&open.state).has_called = false;
-                self.work(scope, &open);
-            });
+            self.call(scope, Call::Help(open.clone()));
         }
     }
 
-    /// Does one batch and whatever that makes ready. It then goes back to the pool, which may be inside other work.
+    /// Does one batch and whatever that makes ready. It then goes back to the pool, where a long text may want help.
     fn work<'s>(&'s self, scope: &Scope<'s>, open: &Arc<OpenTask<T>>) {
         let (task, mut has_read) = (&open.task, false);
         let mut state = locked(&open.state);
@@ -284,7 +313,7 @@ impl<T: Task> Flow<'_, T> {
                         self.fail(open.index, error);
                     }
                     self.now_open.fetch_sub(1, Relaxed);
-                    return scope.spawn(|scope| self.open_next(scope));
+                    return self.call(scope, Call::OpenNext);
                 }
             }
         }
@@ -366,6 +395,20 @@ mod tests {
             let (outcome, finished) = count(threads, &[&never, &late, &early]);
             assert_eq!((outcome.unwrap_err().to_string(), finished), ("450".into(), 1));
         }
+    }
+
+    #[test]
+    fn a_step_that_shares_its_work_is_not_entered_again() {
+        use rayon::prelude::*;
+        thread_local!(static IS_INSIDE: Cell<bool> = const { Cell::new(false) });
+        let share = |_| {
+            ensure!(!IS_INSIDE.replace(true), "entered twice");
+            (0..4).into_par_iter().for_each(|part| std::thread::sleep(Duration::from_micros(50 * part)));
+            IS_INSIDE.set(false);
+            Ok(())
+        };
+        let (outcome, finished) = count(6, &[&share, &share]);
+        assert_eq!((outcome.ok(), finished), (Some(()), 2));
     }
 
     #[test]

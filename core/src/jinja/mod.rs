@@ -15,6 +15,8 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, Value};
 
 pub use conditions::RecipeTemplate;
 pub use literal::python_literal;
+pub use print::ESCAPE;
+use print::invalid;
 pub use values::{Dict, List, convert};
 
 /// What one render may spend. A step or about 64 bytes of memory costs one unit.
@@ -23,15 +25,8 @@ const FUEL: u64 = 8_000_000;
 const SMALL_TEXT: usize = 1 << 15;
 const FUEL_PER_BYTE: u64 = 64;
 
-/// A noncharacter, put inside a control token that a record spells so that nothing takes it for the token.
-pub const ESCAPE: char = '\u{FDD0}';
-
 pub fn syntax() -> SyntaxConfig {
     SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().expect("the delimiters are the default ones")
-}
-
-fn invalid(message: impl Into<Cow<'static, str>>) -> Error {
-    Error::new(ErrorKind::InvalidOperation, message)
 }
 
 pub fn environment() -> Environment<'static> {

@@ -2,15 +2,35 @@
 
 use std::borrow::Cow;
 use std::fmt::Write;
+use std::sync::Arc;
 
 use icu_properties::CodePointMapData;
 use icu_properties::props::{GeneralCategory, GeneralCategoryGroup};
-use minijinja::value::{Kwargs, ValueKind};
-use minijinja::{Error, Value};
+use minijinja::value::{Kwargs, Object, ObjectRepr, ValueKind};
+use minijinja::{Error, ErrorKind, Value};
 
-use super::values::Digits;
-use super::{ESCAPE, invalid};
 use crate::processor::float_text;
+
+/// A noncharacter, put inside a control token that a record spells so that nothing takes it for the token.
+pub const ESCAPE: char = '\u{FDD0}';
+
+pub fn invalid(message: impl Into<Cow<'static, str>>) -> Error {
+    Error::new(ErrorKind::InvalidOperation, message)
+}
+
+/// An integer too large for the engine's own numbers.
+#[derive(Debug)]
+pub(super) struct Digits(pub String);
+
+impl Object for Digits {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Plain
+    }
+
+    fn render(self: &Arc<Self>, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
 
 /// A template can build a list that holds itself.
 const DEEPEST: usize = 256;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use minijinja::Value;
 use minijinja::value::{Enumerator, Object, ObjectRepr};
 
-use super::print;
+use super::print::{self, Digits};
 use crate::processor::Value as Json;
 
 #[derive(Debug, Default)]
@@ -86,20 +86,6 @@ impl Object for List {
 
     fn render(self: &Arc<Self>, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&print::str(&Value::from_dyn_object(self.clone())))
-    }
-}
-
-/// An integer too large for the engine's own numbers.
-#[derive(Debug)]
-pub(super) struct Digits(pub String);
-
-impl Object for Digits {
-    fn repr(self: &Arc<Self>) -> ObjectRepr {
-        ObjectRepr::Plain
-    }
-
-    fn render(self: &Arc<Self>, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

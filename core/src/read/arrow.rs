@@ -1,54 +1,137 @@
-//! Arrow IPC, as a stream (which `save_to_disk` writes) or as a file.
+//! Arrow IPC, as a stream (which `save_to_disk` writes) or as a file (Feather).
 
-use std::fs::File;
+use std::collections::{HashMap, VecDeque};
 use std::io::{Read, Seek, SeekFrom};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use anyhow::{Context, Result, ensure};
-use arrow_array::RecordBatchReader;
-use arrow_ipc::reader::{FileReader, StreamReader};
+use anyhow::{Context, Result, anyhow, ensure};
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_buffer::{Buffer, MutableBuffer};
+use arrow_ipc::convert::try_fb_to_schema;
+use arrow_ipc::reader::{read_dictionary, read_footer_length, read_record_batch};
+use arrow_schema::SchemaRef;
 use itertools::Itertools;
 
-use super::batch::{BATCH_BYTES, Batch, Batches};
+use super::arrow_slices::{Slices, Stretch};
+use super::batch::Batches;
 use super::columns::{Columns, FileColumns};
 use super::source::{Request, Source};
 use super::stream;
 
+const CONTINUES: [u8; 4] = [0xFF; 4];
 const END_OF_STREAM: [u8; 8] = [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0];
+const CUT_SHORT: &str = "it is not an Arrow file or stream, or it is cut short";
 
-pub fn batches(mut file: File) -> Result<Box<dyn RecordBatchReader + Send>> {
-    let (mut start, mut end) = ([0; 6], [0; 8]);
-    let ends =
-        file.read_exact(&mut start).and_then(|()| file.seek(SeekFrom::End(-8))).and_then(|_| file.read_exact(&mut end));
-    ends.and_then(|()| file.rewind()).context("it is not an Arrow file")?;
-    if &start == b"ARROW1" {
-        return Ok(Box::new(FileReader::try_new_buffered(file, None)?));
+/// The library holds a record batch whole, and Feather's have 65,536 rows, so this goes from message to message itself.
+struct Reader {
+    file: Stretch,
+    schema: SchemaRef,
+    dictionaries: HashMap<i64, ArrayRef>,
+    /// Where the next messages lie. A file lists all of them; in a stream, each leads to the next.
+    offsets: VecDeque<u64>,
+    is_stream: bool,
+    slices: Option<Slices>,
+    request: Request,
+}
+
+fn bytes_at(file: &Stretch, offset: u64, length: u64) -> Result<Buffer> {
+    let mut stretch = file.part(offset, length).context(CUT_SHORT)?;
+    let mut bytes = MutableBuffer::from_len_zeroed(length as usize);
+    stretch.read_exact(&mut bytes)?;
+    Ok(bytes.into())
+}
+
+/// A message's description, which is empty at the end of a stream, and where its body starts.
+fn message_at(file: &Stretch, mut offset: u64) -> Result<(Buffer, u64)> {
+    // Files from before 2019 have no mark before the length.
+    if bytes_at(file, offset, 4)?[..] == CONTINUES {
+        offset += 4;
     }
-    // The library takes a stream that stops between two batches for a whole one.
-    ensure!(start[..4] == [0xFF; 4] && end == END_OF_STREAM, "it is not an Arrow stream, or it is cut short");
-    Ok(Box::new(StreamReader::try_new_buffered(file, None)?))
+    let length = u64::from(u32::from_le_bytes(bytes_at(file, offset, 4)?[..].try_into()?));
+    Ok((bytes_at(file, offset + 4, length)?, offset + 4 + length))
+}
+
+fn damaged(error: impl std::fmt::Display) -> anyhow::Error {
+    anyhow!("the file is damaged ({})", error.to_string().trim())
+}
+
+impl Reader {
+    fn new(source: &Source, request: &Request) -> Result<Self> {
+        let mut file = stream::seekable(source)?;
+        let length = file.seek(SeekFrom::End(0))?;
+        let file = Stretch::whole(file, length);
+        let (start, end) = (bytes_at(&file, 0, 6)?, bytes_at(&file, length.saturating_sub(10), 10)?);
+        let is_stream = start[..] != *b"ARROW1";
+        let (schema, offsets) = if is_stream {
+            // A stream that stops between two batches would look whole.
+            ensure!(start[..4] == CONTINUES && end[2..] == END_OF_STREAM, CUT_SHORT);
+            let (description, next) = message_at(&file, 0)?;
+            let schema = arrow_ipc::root_as_message(&description).map_err(damaged)?.header_as_schema();
+            (try_fb_to_schema(schema.context(CUT_SHORT)?)?, VecDeque::from([next]))
+        } else {
+            let footer_length = read_footer_length(end[..].try_into()?).ok().context(CUT_SHORT)? as u64;
+            let footer = bytes_at(&file, length.saturating_sub(10 + footer_length), footer_length)?;
+            let footer = arrow_ipc::root_as_footer(&footer).map_err(damaged)?;
+            let blocks = footer.dictionaries().into_iter().chain(footer.recordBatches()).flatten();
+            (
+                try_fb_to_schema(footer.schema().context(CUT_SHORT)?)?,
+                blocks.map(|block| block.offset() as u64).collect(),
+            )
+        };
+        Ok(Self {
+            file,
+            schema: schema.into(),
+            dictionaries: HashMap::new(),
+            offsets,
+            is_stream,
+            slices: None,
+            request: request.clone(),
+        })
+    }
+
+    fn next(&mut self) -> Result<Option<RecordBatch>> {
+        loop {
+            if let Some(slice) = self.slices.as_mut().map(Slices::next).transpose()?.flatten() {
+                return Ok(Some(slice));
+            }
+            self.slices = None;
+            let Some(offset) = self.offsets.pop_front() else { return Ok(None) };
+            let (description, body_start) = message_at(&self.file, offset)?;
+            if description.is_empty() && self.is_stream {
+                return Ok(None);
+            }
+            let message = arrow_ipc::root_as_message(&description).map_err(damaged)?;
+            let (body_length, version) = (message.bodyLength() as u64, &message.version());
+            let body = self.file.part(body_start, body_length).context(CUT_SHORT)?;
+            if self.is_stream {
+                self.offsets.push_back(body_start + body_length);
+            }
+            self.request.progress.fetch_add(body_length, Ordering::Relaxed);
+            let whole_body = || bytes_at(&body, 0, body_length);
+            if let Some(dictionary) = message.header_as_dictionary_batch() {
+                read_dictionary(&whole_body()?, dictionary, &self.schema, &mut self.dictionaries, version)?;
+                continue;
+            }
+            let batch = message.header_as_record_batch().context("the file is damaged")?;
+            self.slices = Slices::of_large(&batch, &body, &self.schema, &self.dictionaries)?;
+            if self.slices.is_none() {
+                return Ok(Some(read_record_batch(
+                    &whole_body()?,
+                    batch,
+                    self.schema.clone(),
+                    &self.dictionaries,
+                    None,
+                    version,
+                )?));
+            }
+        }
+    }
 }
 
 pub fn open(source: &Source, request: &Request) -> Result<Batches> {
-    let file = stream::seekable(source)?;
-    let (mut watched, progress) = (file.try_clone()?, request.progress.clone());
-    let (mut rows, mut position) = (0, 0);
-    let batches = batches(file)?;
-    let file = FileColumns::new(&batches.schema(), Vec::new());
-    let sliced = batches.map(move |batch| {
-        let (batch, file) = (batch?, file.clone());
-        let (start, rows_before) = (position, rows);
-        rows += batch.num_rows();
-        position = watched.stream_position()?;
-        let bytes = position.abs_diff(start) as usize;
-        progress.fetch_add(bytes as u64, Ordering::Relaxed);
-        let step = (batch.num_rows() * BATCH_BYTES / bytes.max(1)).clamp(1, 1024);
-        anyhow::Ok((0..batch.num_rows()).step_by(step).map(move |from| {
-            let length = step.min(batch.num_rows() - from);
-            let (size, rows_before) = (bytes * length / batch.num_rows(), (rows_before + from) as u64);
-            Box::new(Columns { batch: batch.slice(from, length), file: file.clone(), rows_before, size })
-                as Box<dyn Batch>
-        }))
-    });
-    Ok(Box::new(sliced.flatten_ok()))
+    let mut reader = Reader::new(source, request)?;
+    let (file, rows) = (FileColumns::new(&reader.schema, Vec::new()), Arc::clone(&request.lines));
+    let batches = std::iter::from_fn(move || reader.next().transpose());
+    Ok(Box::new(batches.map_ok(move |batch| Columns::batches(batch, &file, &rows)).flatten_ok()))
 }

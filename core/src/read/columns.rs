@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float64Type, Int16Type, Int32Type, Int64Type};
@@ -11,7 +12,8 @@ use arrow_array::{Array, OffsetSizeTrait, RecordBatch};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_schema::{ArrowError, DataType, Field, Schema};
 
-use super::batch::{Batch, Item, LARGEST_RECORD};
+use super::batch::{BATCH_BYTES, Batch, Item, LARGEST_RECORD};
+use super::weight::weight;
 use crate::processor::{Reject, Value, object, parse_json};
 
 /// The key of the object that stands in for bytes which are not text, such as an image's. No JSON writer would use it.
@@ -52,13 +54,25 @@ impl FileColumns {
 }
 
 pub struct Columns {
-    pub batch: RecordBatch,
-    pub file: Arc<FileColumns>,
-    pub rows_before: u64,
-    pub size: usize,
+    batch: RecordBatch,
+    file: Arc<FileColumns>,
+    rows_before: u64,
+    size: usize,
 }
 
 impl Columns {
+    /// Halves a record batch until its parts are of the usual size. `rows` counts those of the file's part so far.
+    pub fn batches(batch: RecordBatch, file: &Arc<FileColumns>, rows: &AtomicU64) -> Vec<Box<dyn Batch>> {
+        let (count, size) = (batch.num_rows(), batch.columns().iter().map(|column| weight(column)).sum());
+        if count > 1 && size > 2 * BATCH_BYTES {
+            let mut batches = Self::batches(batch.slice(0, count / 2), file, rows);
+            batches.extend(Self::batches(batch.slice(count / 2, count - count / 2), file, rows));
+            return batches;
+        }
+        let rows_before = rows.fetch_add(count as u64, Ordering::Relaxed);
+        vec![Box::new(Self { batch, file: file.clone(), rows_before, size })]
+    }
+
     fn record(&self, row: usize, reader: &mut CellReader) -> Result<Value<'_>, Reject> {
         let mut entries = Vec::new();
         for (field, column) in self.batch.schema_ref().fields().iter().zip(self.batch.columns()) {

@@ -1,6 +1,7 @@
 //! Files of any format to batches of records. One thread at a time cuts a file; the batches are parsed on many.
 
 mod arrow;
+mod arrow_slices;
 mod batch;
 mod columns;
 mod csv;
@@ -21,9 +22,9 @@ mod stream;
 mod table;
 mod text;
 mod walk;
+mod weight;
 mod xlsx;
 
-pub(crate) use arrow::batches as arrow_batches;
 pub use batch::{AtLine, Batch, Batches, Item, LARGEST_RECORD};
 pub(crate) use columns::holds_bytes;
 pub use digest::{Digest, PartHasher};

@@ -1,18 +1,51 @@
 use std::fs::File;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result};
+use arrow_array::RecordBatch;
+use arrow_schema::{DataType, FieldRef, Fields, Schema};
+use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 
 use super::batch::{BATCH_BYTES, Batches};
 use super::columns::{Columns, FileColumns};
 use super::source::{Cut, Part, Request, Source};
 use super::stream;
 
+/// As views, the rows that share a value of a dictionary do not each get a copy.
+fn with_views(field: &FieldRef) -> FieldRef {
+    let data_type = match field.data_type() {
+        DataType::Utf8 | DataType::LargeUtf8 => DataType::Utf8View,
+        DataType::Binary | DataType::LargeBinary => DataType::BinaryView,
+        DataType::List(item) => DataType::List(with_views(item)),
+        DataType::LargeList(item) => DataType::LargeList(with_views(item)),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(with_views).collect()),
+        _ => return field.clone(),
+    };
+    Arc::new(field.as_ref().clone().with_data_type(data_type))
+}
+
 fn builder(source: &Source) -> Result<ParquetRecordBatchReaderBuilder<File>> {
-    ParquetRecordBatchReaderBuilder::try_new(stream::seekable(source)?).context("it is not Parquet, or it is cut short")
+    let file = stream::seekable(source)?;
+    let own =
+        ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).context("it is not Parquet, or it is cut short")?;
+    let fields: Fields = own.schema().fields().iter().map(with_views).collect();
+    let options = ArrowReaderOptions::new()
+        .with_schema(Schema::new_with_metadata(fields, own.schema().metadata().clone()).into());
+    let metadata = ArrowReaderMetadata::try_new(own.metadata().clone(), options).unwrap_or(own);
+    Ok(ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata))
+}
+
+/// A column may also save room by writing only how each value differs from the last.
+fn unpacked_size(group: &RowGroupMetaData) -> i64 {
+    let size = |column: &ColumnChunkMetaData| {
+        column.uncompressed_size().max(column.unencoded_byte_array_data_bytes().unwrap_or(0))
+    };
+    group.columns().iter().map(size).sum()
 }
 
 /// Cuts before the first row group after each multiple of `size`.
@@ -46,7 +79,7 @@ pub fn open(source: &Source, request: &Request) -> Result<Batches> {
             .fold((0, 0), |(bytes, rows), group| (bytes + size(group), rows + group.num_rows()));
         (bytes / rows.max(1)).max(1) as usize
     };
-    let (on_disk, in_memory) = (per_row(|group| group.compressed_size()), per_row(|group| group.total_byte_size()));
+    let (on_disk, in_memory) = (per_row(|group| group.compressed_size()), per_row(unpacked_size));
 
     let names = || builder.schema().fields().iter().map(|field| field.name());
     let is_wanted = |name: &String| request.loads_column.as_ref().is_none_or(|loads| loads(name));
@@ -62,10 +95,9 @@ pub fn open(source: &Source, request: &Request) -> Result<Batches> {
         .build()?;
 
     let (rows, progress) = (request.lines.clone(), request.progress.clone());
-    Ok(Box::new(reader.map(move |batch| {
-        let batch = batch?;
-        let rows_before = rows.fetch_add(batch.num_rows() as u64, Ordering::Relaxed);
+    let batches = move |batch: RecordBatch| {
         progress.fetch_add((batch.num_rows() * on_disk) as u64, Ordering::Relaxed);
-        Ok(Box::new(Columns { size: batch.get_array_memory_size(), batch, file: file.clone(), rows_before }) as _)
-    })))
+        Columns::batches(batch, &file, &rows)
+    };
+    Ok(Box::new(reader.map(|batch| Ok(batch?)).map_ok(batches).flatten_ok()))
 }

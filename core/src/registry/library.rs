@@ -7,8 +7,8 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 
-use super::Entry;
 use super::callbacks::{Call, FROM_PLUGIN, Stage};
+use super::entry::Entry;
 use crate::abi::{self, RawProcessor};
 use crate::example::Shape;
 use crate::processor::{Column, Host, Instance, Record, Reject, Rows, Vocabulary};

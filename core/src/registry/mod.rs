@@ -2,6 +2,7 @@
 
 mod callbacks;
 mod checks;
+mod entry;
 mod library;
 
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
@@ -10,34 +11,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 
 pub(crate) use checks::check_rows;
+pub use entry::Entry;
 
 use crate::config::nearest;
 use crate::processor::{Factory, Instance, Vocabulary, catch_panic};
-
-type Create = dyn Fn(&serde_json::Value, &dyn Vocabulary) -> Result<Box<dyn Instance>, String> + Send + Sync;
-
-pub struct Entry {
-    pub name: String,
-    pub about: String,
-    /// The library that it came from; none if it is linked in.
-    pub library: Option<PathBuf>,
-    /// The JSON Schema of its options.
-    pub options: serde_json::Value,
-    pub tokenizes: bool,
-    create: Box<Create>,
-}
-
-impl Entry {
-    pub fn origin(&self) -> String {
-        self.library.as_ref().map_or("built in".into(), |path| path.display().to_string())
-    }
-
-    /// How errors name it.
-    pub fn label(&self) -> String {
-        let from = self.library.as_ref().map(|path| format!(" from {}", path.display())).unwrap_or_default();
-        format!("the processor `{}`{from}", self.name)
-    }
-}
 
 pub struct Registry {
     entries: Vec<Entry>,

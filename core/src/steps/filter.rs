@@ -5,7 +5,7 @@ use icu_properties::{CodePointMapData, PropertyParser};
 use minijinja::UndefinedBehavior;
 use regex::Regex;
 
-use super::BadKey;
+use super::bad_key::BadKey;
 use crate::config::{Filter, nearest};
 use crate::jinja::{self, RecipeTemplate};
 use crate::mapping::variables;

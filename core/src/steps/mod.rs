@@ -1,26 +1,14 @@
 //! The recipe's steps. They work on a record's example, and write their changes back into the record.
 
+mod bad_key;
+mod editor;
 mod filter;
 mod normalize;
 mod replace;
 
-use std::ops::Range;
-
 use crate::config::{Recipe, RecipeError, Step};
 use crate::example::Ledger;
 use crate::processor::{Record, Reject};
-
-/// A step's key that cannot be used, and why.
-struct BadKey {
-    key: String,
-    problem: String,
-}
-
-impl BadKey {
-    fn new(key: impl Into<String>, problem: impl ToString) -> Self {
-        Self { key: key.into(), problem: problem.to_string() }
-    }
-}
 
 enum Compiled {
     Normalize(crate::config::Normalize),
@@ -86,30 +74,5 @@ impl Steps {
             }
         }
         Ok(())
-    }
-}
-
-/// Builds a changed copy of a text, and no copy if nothing changes. Replacements come in rising order.
-struct Editor<'t> {
-    text: &'t str,
-    edited: Option<String>,
-    copied: usize,
-}
-
-impl<'t> Editor<'t> {
-    fn new(text: &'t str) -> Self {
-        Self { text, edited: None, copied: 0 }
-    }
-
-    fn replace(&mut self, range: Range<usize>, with: &str) {
-        if self.text[range.clone()] != *with {
-            let edited = self.edited.get_or_insert_with(|| String::with_capacity(self.text.len() + 16));
-            edited.extend([&self.text[self.copied..range.start], with]);
-            self.copied = range.end;
-        }
-    }
-
-    fn finish(self) -> Option<String> {
-        self.edited.map(|edited| edited + &self.text[self.copied..])
     }
 }

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use aho_corasick::{AhoCorasick, Input, MatchKind};
 use icu_normalizer::{ComposingNormalizerBorrowed, DecomposingNormalizerBorrowed};
 
-use super::Editor;
+use super::editor::Editor;
 use crate::config::{Normalize, UnicodeForm};
 use crate::tokenizer::is_surely_nfc;
 

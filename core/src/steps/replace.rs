@@ -1,6 +1,7 @@
 use regex_automata::meta::Regex;
 
-use super::{BadKey, Editor};
+use super::bad_key::BadKey;
+use super::editor::Editor;
 use crate::config::Rule;
 
 pub struct Rules {

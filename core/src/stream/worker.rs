@@ -17,6 +17,9 @@ use crate::select::meeting_keys;
 use crate::shapes::null_line;
 use crate::targets::trainer;
 
+/// The room that a larger record has taken is given back.
+const LARGEST_KEPT: usize = 128 << 10;
+
 /// One thread's working state.
 pub struct Worker<'j> {
     job: &'j Job,
@@ -89,6 +92,9 @@ impl<'j> Worker<'j> {
         }
         keys.prompt = self.host.usage.first_prompt.or(keys.prompt);
         pipeline.fit.apply(&self.made[input], out, job.tokenizer(), |event| self.host.notes.add(event))?;
+        if self.made[input].size() > LARGEST_KEPT {
+            self.made[input] = Rows::new(&pipeline.columns);
+        }
         Ok(Kept { account, keys })
     }
 

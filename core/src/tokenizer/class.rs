@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::TokenizerFiles;
+use super::files::TokenizerFiles;
 
 /// For these kinds of model, transformers takes the file as it is, whatever class the settings name.
 #[rustfmt::skip]

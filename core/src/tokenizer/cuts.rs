@@ -25,9 +25,6 @@ pub struct Cuts {
     /// Which bytes have a token, if some have none. A word that holds one of those stays whole.
     known_bytes: Option<[bool; 256]>,
     pub byte_level: bool,
-    /// With `ignore_merges`, a part that happens to be in the vocabulary must still be merged. Appending this
-    /// character, which joins nothing, hides it from that look-up.
-    pub guard: Option<char>,
 }
 
 /// A script has few lead bytes, so in this order its entries lie together.
@@ -86,10 +83,9 @@ impl Cuts {
                 .ok()?,
             known_bytes: None,
             byte_level,
-            guard: None,
         };
-        let (mut alone, mut joins) = ([false; 256], [false; 256]);
-        let (mut byte_tokens, mut byte_fallback, mut ignore_merges, mut has_merges) = (0, false, false, false);
+        let mut alone = [false; 256];
+        let (mut byte_tokens, mut byte_fallback, mut has_merges) = (0, false, false);
         let mut bytes = Vec::new();
         each_key(&mut Jiter::new(json), |key, json| {
             if key != "model" {
@@ -106,16 +102,14 @@ impl Cuts {
                             false if token.contains("<0x") => return None,
                             false => bytes.extend(token.as_bytes()),
                         }
-                        match bytes[..] {
-                            [byte] => alone[byte as usize] = true,
-                            _ => bytes.iter().skip(1).for_each(|&byte| joins[byte as usize] = true),
+                        if let [byte] = bytes[..] {
+                            alone[byte as usize] = true;
                         }
                         cuts.add(&bytes);
                         json.next_skip().ok()
                     })?,
                     "merges" => has_merges = json.next_skip().is_ok(),
                     "byte_fallback" => byte_fallback = json.next_bool().ok()?,
-                    "ignore_merges" => ignore_merges = json.next_bool().ok()?,
                     "dropout" | "continuing_subword_prefix" | "end_of_word_suffix" => match json.next_value().ok()? {
                         jiter::JsonValue::Null => {}
                         jiter::JsonValue::Str(affix) if affix.is_empty() => {}
@@ -129,9 +123,6 @@ impl Cuts {
         // An unknown character is skipped or fused with the next, so that its neighbours could merge.
         let spots_unknown = byte_level || (byte_fallback && byte_tokens == 256);
         cuts.known_bytes = (byte_level && !(0..=0xBF).chain(0xC2..=0xF4).all(|byte| alone[byte])).then_some(alone);
-        if ignore_merges {
-            cuts.guard = Some((0..0x80u8).find(|&byte| alone[byte as usize] && !joins[byte as usize])?.into());
-        }
         (has_merges && spots_unknown).then_some(cuts)
     }
 

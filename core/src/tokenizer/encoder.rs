@@ -10,14 +10,16 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use rayon::prelude::*;
 use tokenizers::Result;
 use tokenizers::piece_normalizers::{PrependScheme, WhitespaceMatch};
 use tokenizers::pipeline::{
-    Normalizer, PatternMatcher, PieceNormalizer, PreTokenize, PreTokenizerScratch, Span, normalize_all,
+    Model, Normalize, Normalizer, PatternMatcher, PieceNormalizer, PreTokenize, PreTokenizerScratch, Span,
 };
 
-use super::Tokenizer;
 use super::nfc::is_surely_nfc;
+use super::seams::{self, Seam};
+use super::vocabulary::Tokenizer;
 use super::words::Words;
 use crate::processor::TRAINED;
 
@@ -43,6 +45,8 @@ pub struct Encoder<'t> {
 }
 
 const LONGEST_FIXED: usize = 128;
+/// Splitting takes many times a text's size, which each thread would otherwise hold on to.
+const LONGEST_WITH_ROOM_KEPT: usize = 32 << 10;
 
 enum Part {
     Token(u32),
@@ -74,6 +78,21 @@ fn follow<'o>(
         from = std::mem::replace(offset, to.min(length));
     }
     Ok(())
+}
+
+fn normalized<'p>(tokenizer: &Tokenizer, piece: &'p str) -> Result<Cow<'p, str>> {
+    let mut text = Cow::Borrowed(piece);
+    for (normalizer, table) in tokenizer.stages.get_normalizers().iter().zip(&tokenizer.characters) {
+        let changed = match (normalizer, table) {
+            (Normalizer::NFC(_), _) if is_surely_nfc(&text) => continue,
+            (_, Some(table)) => table.normalize(normalizer, &text)?.into(),
+            _ => normalizer.normalize(&text)?,
+        };
+        if changed != text {
+            text = Cow::Owned(changed.into_owned());
+        }
+    }
+    Ok(text)
 }
 
 fn edges(ranges: &mut [Range<usize>]) -> impl Iterator<Item = &mut usize> {
@@ -123,7 +142,9 @@ impl<'t> Encoder<'t> {
                         out.extend_from_slice(ids);
                         return Ok(());
                     }
-                    encoder.normalize(piece, range.start, spelled, &mut local, out)?;
+                    if piece.len() < seams::LONG || !encoder.share(piece, range.start, spelled, &local, out)? {
+                        encoder.normalize(piece, range.start, spelled, &mut local, out)?;
+                    }
                     if let Some((known, ids)) = encoder.fixed.get_mut(piece.len()).filter(|_| may_recur) {
                         piece.clone_into(known);
                         out[before..].clone_into(ids);
@@ -133,6 +154,76 @@ impl<'t> Encoder<'t> {
             Ok(())
         })?;
         Ok(self.kept_as_text)
+    }
+
+    /// Encodes a long piece on all threads. Returns false, with nothing done, if it has no seams that hold.
+    fn share(
+        &mut self,
+        piece: &str,
+        offset: usize,
+        spelled: Spelled,
+        trained: &[Range<usize>],
+        out: &mut Vec<u32>,
+    ) -> Result<bool> {
+        let tokenizer = self.tokenizer;
+        // Unigram weighs a whole word at once, so only BPE may be cut inside one.
+        let is_bpe = matches!(tokenizer.library.get_model(), Model::BPE(_));
+        let is_word_piece = matches!(tokenizer.library.get_model(), Model::WordPiece(_));
+        if !is_bpe && !self.parts_words_at_spaces()? {
+            return Ok(false);
+        }
+        let may_follow =
+            |next: char| if is_bpe || is_word_piece { !next.is_alphanumeric() } else { next.is_ascii_whitespace() };
+        let seams =
+            seams::find(piece, may_follow, |stretch| Some(self.stretch(stretch, 1, Spelled::Parsed, &mut []).ok()?.0));
+
+        let sides = |stretch: usize| (stretch.checked_sub(1).map(|seam| &seams[seam]), seams.get(stretch));
+        let encode_stretch = |encoder: &mut Encoder, stretch: &usize| {
+            let (from, to) = sides(*stretch);
+            let range = from.map_or(0, |seam| seam.at)..to.map_or(piece.len(), |seam| seam.at);
+            let mut local: Vec<_> = within(trained, range.clone()).collect();
+            encoder.stretch(&piece[range.clone()], offset + range.start, spelled, &mut local)
+        };
+        let (before, mut kept_as_text) = (out.len(), 0);
+        let stretches: Vec<usize> = (0..=seams.len()).collect();
+        for some in stretches.chunks(8 * rayon::current_num_threads()) {
+            for (stretch, encoded) in some
+                .iter()
+                .zip(some.par_iter().map_init(|| Encoder::new(tokenizer), encode_stretch).collect::<Vec<_>>())
+            {
+                let ((ids, kept), (from, to)) = (encoded?, sides(*stretch));
+                let is = |token: Option<&u32>, id: u32| token.is_some_and(|token| token & !TRAINED == id);
+                if !from.is_none_or(|Seam { after, .. }| is(ids.first(), *after))
+                    || !to.is_none_or(|Seam { before, .. }| is(ids.last(), *before))
+                {
+                    out.truncate(before);
+                    return Ok(false);
+                }
+                out.extend(ids);
+                kept_as_text += kept;
+            }
+        }
+        self.kept_as_text += kept_as_text;
+        Ok(true)
+    }
+
+    /// The ids of a part of a piece, and how many control tokens in it stayed text.
+    fn stretch(
+        &mut self,
+        text: &str,
+        offset: usize,
+        spelled: Spelled,
+        trained: &mut [Range<usize>],
+    ) -> Result<(Vec<u32>, usize)> {
+        let (mut ids, kept_before) = (Vec::with_capacity(text.len() / 3), std::mem::take(&mut self.kept_as_text));
+        let outcome = self.normalize(text, offset, spelled, trained, &mut ids);
+        let kept = std::mem::replace(&mut self.kept_as_text, kept_before);
+        outcome.map(|()| (ids, kept))
+    }
+
+    fn parts_words_at_spaces(&mut self) -> Result<bool> {
+        self.pre_tokenize("a b", false, &mut [], &mut Vec::new())?;
+        Ok(self.spans.len() > 1)
     }
 
     /// Cuts at added tokens, but not at the control tokens that `is_text` picks.
@@ -170,12 +261,9 @@ impl<'t> Encoder<'t> {
         trained: &mut [Range<usize>],
         out: &mut Vec<u32>,
     ) -> Result<()> {
-        let normalizers = self.tokenizer.library.get_normalizers();
-        let text = match normalizers {
-            [Normalizer::NFC(_)] if is_surely_nfc(piece) => Cow::Borrowed(piece),
-            _ => normalize_all(normalizers, piece)?,
-        };
-        let rewrite = |stretch: &str| Ok(normalize_all(normalizers, stretch)?.len());
+        let tokenizer = self.tokenizer;
+        let text = normalized(tokenizer, piece)?;
+        let rewrite = |stretch: &str| Ok(normalized(tokenizer, stretch)?.len());
         if !trained.is_empty() && !std::ptr::eq(&*text, piece) {
             follow(piece, text.len(), edges(trained), rewrite)?;
         }
@@ -213,7 +301,7 @@ impl<'t> Encoder<'t> {
         trained: &mut [Range<usize>],
         out: &mut Vec<u32>,
     ) -> Result<()> {
-        let library = &self.tokenizer.library;
+        let library = &self.tokenizer.stages;
         let mut text = Cow::Borrowed(piece);
         if let Some(rule) = library.get_piece_normalizer() {
             text = mark_spaces(rule, piece, is_first)?.into();
@@ -221,7 +309,12 @@ impl<'t> Encoder<'t> {
         }
         self.spans.clear();
         library.get_pre_tokenizer().pre_tokenize(&text, &mut self.scratch, &mut self.spans)?;
-        self.words.encode(&text, &self.spans, trained, out)
+        self.words.encode(&text, &self.spans, trained, out)?;
+        if text.len() > LONGEST_WITH_ROOM_KEPT {
+            self.scratch = PreTokenizerScratch::default();
+            self.spans = Vec::new();
+        }
+        Ok(())
     }
 }
 

@@ -12,9 +12,9 @@ pub const INLINE: usize = 15;
 const ID_BITS: u32 = 20;
 /// Ids must lie below this.
 pub const ID_LIMIT: u32 = 1 << ID_BITS;
-const MOST_IDS: usize = 6;
+pub const MOST_IDS: usize = 6;
 const FEWEST_SLOTS: usize = 1 << 17;
-const MOST_SLOTS: usize = 1 << 21;
+const MOST_SLOTS: usize = 1 << 20;
 const PROBES: usize = 8;
 /// No key has this as its second half, whose top byte holds a length and a flag.
 const BEING_WRITTEN: u64 = u64::MAX;

@@ -1,17 +1,18 @@
 //! Trains a byte-level BPE tokenizer, and writes the folder that transformers loads.
 
-use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
-use anyhow::{Result, anyhow, ensure};
-use bpe_trainer::AddedToken;
-use bpe_trainer::models::bpe::{BPE, BpeTrainer};
+use anyhow::{Result, ensure};
+use hashbrown::{HashMap, HashSet};
 use itertools::Itertools;
 use serde_json::{Value, json};
 use tokenizers::pipeline::{PreTokenize, PreTokenizerScratch};
 
 use super::alphabet::byte_to_char;
+use super::merges::{Corpus, Learner, Pair};
+use super::vocabulary::longest_first;
+use crate::threads::locked;
 
 pub const CHATML: &str = "{% for message in messages %}\
     {{ '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' }}\
@@ -56,6 +57,84 @@ fn tokenizer_json(special: &[String], vocab: Value, merges: Value) -> Value {
     })
 }
 
+type Counts = HashMap<Box<str>, u64>;
+
+/// Each thread counts by itself, and from time to time hands its words to the table that their hash picks.
+struct WordCounter {
+    own: Vec<Mutex<Counts>>,
+    shared: Vec<Mutex<Counts>>,
+}
+
+impl WordCounter {
+    const MOST_OWN: usize = 50_000;
+
+    fn new() -> Self {
+        let tables = |count: usize| (0..count).map(|_| Mutex::default()).collect();
+        Self { own: tables(rayon::current_num_threads()), shared: tables(256) }
+    }
+
+    fn count<'w>(&self, words: impl Iterator<Item = &'w str>) {
+        let mut own = locked(&self.own[rayon::current_thread_index().unwrap_or(0) % self.own.len()]);
+        for word in words {
+            match own.get_mut(word) {
+                Some(count) => *count += 1,
+                None => drop(own.insert(word.into(), 1)),
+            }
+            if own.len() == Self::MOST_OWN {
+                self.hand_over(&mut own);
+            }
+        }
+    }
+
+    fn hand_over(&self, own: &mut Counts) {
+        for (word, count) in own.drain() {
+            let table = xxhash_rust::xxh3::xxh3_64(word.as_bytes()) as usize % self.shared.len();
+            *locked(&self.shared[table]).entry(word).or_default() += count;
+        }
+    }
+
+    fn into_corpus(self, symbol_of_byte: &[u32; 256]) -> Result<Corpus> {
+        for own in &self.own {
+            self.hand_over(&mut locked(own));
+        }
+        let tables: Vec<Counts> = self.shared.iter().map(|table| std::mem::take(&mut *locked(table))).collect();
+        let (words, bytes) =
+            (tables.iter().map(Counts::len).sum(), tables.iter().flat_map(Counts::keys).map(|word| word.len()).sum());
+        ensure!(words > 0, "the input holds no text");
+        let mut corpus = Corpus::with_capacity(words, bytes);
+        for (word, count) in tables.into_iter().flatten() {
+            corpus.push(word.bytes().map(|byte| symbol_of_byte[usize::from(byte)]), count)?;
+        }
+        Ok(corpus)
+    }
+}
+
+/// The tokens in the order of their ids, and the merges. Both are those that the `tokenizers` package would learn.
+fn learn(training: &Training, special: &[String], counter: WordCounter) -> Result<(Vec<String>, Vec<Pair>)> {
+    let (mut tokens, mut symbol_of_byte) = (special.to_vec(), [0; 256]);
+    for byte in (0..=255).sorted_by_key(|byte| byte_to_char(*byte)) {
+        symbol_of_byte[usize::from(byte)] = tokens.len() as u32;
+        tokens.push(byte_to_char(byte).into());
+    }
+    let mut learner = Learner::new(counter.into_corpus(&symbol_of_byte)?, training.min_frequency);
+    let (mut lengths, mut merges) = (vec![1; tokens.len()], Vec::new());
+    let mut taken: HashSet<String> = special.iter().cloned().collect();
+    while tokens.len() < training.vocab_size
+        && let Some((left, right)) = learner.next_pair()
+    {
+        let token = format!("{}{}", tokens[left as usize], tokens[right as usize]);
+        if !taken.insert(token.clone()) {
+            continue;
+        }
+        lengths.push(lengths[left as usize] + lengths[right as usize]);
+        let fits = |(left, right): Pair| lengths[left as usize] + lengths[right as usize] <= training.max_token_length;
+        learner.merge((left, right), tokens.len() as u32, fits);
+        tokens.push(token);
+        merges.push((left, right));
+    }
+    Ok((tokens, merges))
+}
+
 /// `read` hands every text to the function it is given, from any thread. Returns the size of the vocabulary.
 pub fn train(
     training: &Training,
@@ -79,13 +158,8 @@ pub fn train(
 
     let alphabet: serde_json::Map<_, _> = (0..=255).map(|byte| (byte_to_char(byte).to_string(), json!(byte))).collect();
     let splitter = super::load::build(tokenizer_json(&[], alphabet.into(), json!([])).to_string().as_bytes())?;
-    let spelled_special = super::longest_first(&special)?;
-    let counts: Vec<Mutex<HashMap<Box<str>, u64>>> =
-        (0..rayon::current_num_threads()).map(|_| Mutex::default()).collect();
+    let (spelled_special, counter) = (longest_first(&special)?, WordCounter::new());
     read(&|text| {
-        let mut counts = counts[rayon::current_thread_index().unwrap_or(0) % counts.len()]
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
         let (mut scratch, mut words, mut start) = (PreTokenizerScratch::default(), Vec::new(), 0);
         for special in spelled_special.find_iter(text).map(|found| found.range()).chain(Some(text.len()..text.len())) {
             let piece = &text[std::mem::replace(&mut start, special.end)..special.start];
@@ -94,34 +168,14 @@ pub fn train(
                 .get_pre_tokenizer()
                 .pre_tokenize(piece, &mut scratch, &mut words)
                 .expect("this pattern needs no backtracking");
-            for word in words.iter().map(|word| &piece[word.range()]) {
-                match counts.get_mut(word) {
-                    Some(count) => *count += 1,
-                    None => drop(counts.insert(word.into(), 1)),
-                }
-            }
+            counter.count(words.iter().map(|word| &piece[word.range()]));
         }
     })?;
-    let spell = |word: &str| word.bytes().map(byte_to_char).collect::<String>();
-    let counts = counts.into_iter().flat_map(|counts| counts.into_inner().unwrap_or_else(PoisonError::into_inner));
-    let counts = counts.map(|(word, count)| (spell(&word), count)).into_grouping_map().sum();
-    ensure!(!counts.is_empty(), "the input holds no text");
-
-    let trainer = BpeTrainer::builder()
-        .show_progress(false)
-        .vocab_size(training.vocab_size)
-        .min_frequency(training.min_frequency)
-        // The trainer's limit is exclusive.
-        .max_token_length(Some(training.max_token_length.saturating_add(1)))
-        .initial_alphabet((0..=255).map(byte_to_char).collect())
-        .special_tokens(special.iter().map(|token| AddedToken::from(token, true)).collect())
-        .build();
-    let counts = counts.into_iter().map(|(word, count)| (word.into(), count)).collect();
-    let mut model = BPE::default();
-    trainer.do_train(&counts, &mut model).map_err(|error| anyhow!(error))?;
-    let mut model = serde_json::to_value(&model)?;
-    let (vocab, merges) = (model["vocab"].take(), model["merges"].take());
-    let size = vocab.as_object().map_or(0, |vocab| vocab.len());
+    let (tokens, merges) = learn(training, &special, counter)?;
+    let merges: Value =
+        merges.iter().map(|(left, right)| json!([tokens[*left as usize], tokens[*right as usize]])).collect();
+    let size = tokens.len();
+    let vocab: Value = tokens.into_iter().zip(0..).map(|(token, id)| (token, json!(id))).collect();
 
     let mut config = json!({"tokenizer_class": "PreTrainedTokenizerFast", "clean_up_tokenization_spaces": false,
         "model_input_names": ["input_ids", "attention_mask"]});

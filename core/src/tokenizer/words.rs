@@ -1,27 +1,39 @@
-//! Pre-tokens to ids: cut, look up in the memo, and ask the library's model for the rest.
+//! Pre-tokens to ids: look up among the recent words, cut, look up in the memo, and ask the library's model for the rest.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use tokenizers::pipeline::{ModelScratch, Span, Token, Tokenize};
 
-use super::Tokenizer;
+use super::bpe::WholeWords;
 use super::memo::{self, Key, Table};
-use crate::processor::TRAINED;
+use super::recent::{Ids, Recent};
+use super::vocabulary::Tokenizer;
+use crate::processor::{TRAINED, Vocabulary};
 
-/// Pieces whose slots are prefetched together.
-const GROUP: usize = 128;
+/// Words whose slots are prefetched together.
+const GROUP: usize = 256;
 /// A word of at most two Chinese characters recurs as it is.
 const SHORT: u32 = 6;
 /// A longer piece has more ids than a slot holds.
 const LONGEST_REMEMBERED: usize = 64;
 const SETTLE_EVERY: usize = 512;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 struct Piece {
     key: Key,
     start: u32,
     end: u32,
+}
+
+/// Appends the ids of words to the first `filled` of `ids`, and returns how many there are then.
+#[inline(always)]
+fn copy_found(found: &[Ids], ids: &mut [u32], mut filled: usize) -> usize {
+    for found in found {
+        ids[filled..filled + 4].copy_from_slice(found);
+        filled += found[3] as usize;
+    }
+    filled
 }
 
 pub struct Words<'t> {
@@ -30,9 +42,16 @@ pub struct Words<'t> {
     added: usize,
     model: ModelScratch,
     tokens: Vec<Token>,
+    guarded: String,
     ends: Vec<u32>,
     pieces: Vec<Piece>,
-    ids: Box<[u32; (GROUP + 1) * 6]>,
+    recent: Recent,
+    found: Box<[Ids; GROUP]>,
+    missed: [u8; GROUP],
+    /// For each missed word, where its pieces end.
+    piece_ends: [usize; GROUP],
+    /// The ids of a group, with room for rubbish after them.
+    ids: Vec<u32>,
 }
 
 impl<'t> Words<'t> {
@@ -43,9 +62,14 @@ impl<'t> Words<'t> {
             added: 0,
             model: tokenizer.library.get_model().init_scratch(),
             tokens: Vec::new(),
+            guarded: String::new(),
             ends: Vec::new(),
-            pieces: vec![Piece::default(); GROUP],
-            ids: Box::new([0; (GROUP + 1) * 6]),
+            pieces: Vec::new(),
+            recent: Recent::new(),
+            found: Box::new([Ids::default(); GROUP]),
+            missed: [0; GROUP],
+            piece_ends: [0; GROUP],
+            ids: Vec::new(),
         }
     }
 
@@ -101,90 +125,103 @@ impl<'t> Words<'t> {
         }
     }
 
-    fn encode_plain(&mut self, text: &str, mut words: &[Span], out: &mut Vec<u32>) -> tokenizers::Result<()> {
-        while !words.is_empty() {
-            let (taken, count) = self.queue(text, words);
-            self.look_up(text, count, out)?;
-            words = &words[taken..];
+    fn encode_plain(&mut self, text: &str, words: &[Span], out: &mut Vec<u32>) -> tokenizers::Result<()> {
+        for words in words.chunks(GROUP) {
+            let missed = self.recent.look_up(text.as_bytes(), words, &mut self.found, &mut self.missed);
+            self.queue(text, words, missed);
+            let filled = self.gather(text, words, missed)?;
+            out.extend_from_slice(&self.ids[..filled]);
         }
         Ok(())
     }
 
-    /// Makes a group of pieces from the first words, and prefetches their slots. Returns how many of each.
-    fn queue(&mut self, text: &str, words: &[Span]) -> (usize, usize) {
-        let (bytes, cuts, slots) = (text.as_bytes(), self.tokenizer.cuts.as_ref(), self.table.slots());
-        let (mut taken, mut count) = (0, 0);
-        while count < GROUP && taken < words.len() {
-            let pieces = &mut self.pieces[count..GROUP];
-            let mut whole = 0;
-            for (word, piece) in words[taken..].iter().zip(pieces) {
-                let (key, length) =
-                    (Key::new(bytes, word.start as usize, word.end as usize, false), word.end - word.start);
-                // One branch, which English rarely takes.
-                if cuts.is_some() & (length > if key.is_ascii() { memo::INLINE as u32 } else { SHORT }) {
-                    break;
-                }
-                slots.prefetch(&key);
-                *piece = Piece { key, start: word.start, end: word.end };
-                whole += 1;
-            }
-            (taken, count) = (taken + whole, count + whole);
-            let Some((word, cuts)) = words.get(taken).zip(cuts).filter(|_| count < GROUP) else { break };
-            let parts = cuts.cut(&text[word.range()], &mut self.ends);
-            if self.pieces.len() < count + parts {
-                self.pieces.resize(count + parts, Piece::default());
-            }
-            let (guarded, mut start) = (cuts.guard.is_some() && parts > 1, word.start);
-            for (end, piece) in self.ends[..parts].iter().map(|end| word.start + end).zip(&mut self.pieces[count..]) {
-                *piece = Piece { key: Key::new(bytes, start as usize, end as usize, guarded), start, end };
-                slots.prefetch(&piece.key);
-                start = end;
-            }
-            (taken, count) = (taken + 1, count + parts);
-        }
-        (taken, count)
-    }
-
-    fn look_up(&mut self, text: &str, count: usize, out: &mut Vec<u32>) -> tokenizers::Result<()> {
-        let mut next = 0;
-        while next < count {
-            let (slots, ids, mut filled) = (self.table.slots(), &mut *self.ids, 0);
-            let end = count.min(next + GROUP);
-            for piece in &self.pieces[next..end] {
-                let Some(found) = ids[filled..].first_chunk_mut().and_then(|room| slots.get(&piece.key, room)) else {
-                    break;
-                };
-                filled += found;
-                next += 1;
-            }
-            out.extend_from_slice(&ids[..filled]);
-            if next < end {
-                self.ask_model(text, self.pieces[next], out)?;
-                next += 1;
-            }
-        }
-        Ok(())
-    }
-
+    /// Makes pieces of the words that were missed, and prefetches their slots in the memo.
     #[inline(never)]
-    fn ask_model(&mut self, text: &str, piece: Piece, out: &mut Vec<u32>) -> tokenizers::Result<()> {
+    fn queue(&mut self, text: &str, words: &[Span], missed: usize) {
+        let (bytes, slots) = (text.as_bytes(), self.table.slots());
+        self.pieces.clear();
+        for (number, pieces_end) in self.missed[..missed].iter().zip(&mut self.piece_ends) {
+            let word = &words[usize::from(*number)];
+            let mut add = |start: u32, end: u32, is_guarded: bool| {
+                let key = Key::new(bytes, start as usize, end as usize, is_guarded);
+                slots.prefetch(&key);
+                self.pieces.push(Piece { key, start, end });
+            };
+            let length = word.end - word.start;
+            let is_whole = length <= SHORT
+                || length <= memo::INLINE as u32
+                    && Key::new(bytes, word.start as usize, word.end as usize, false).is_ascii();
+            match self.tokenizer.cuts.as_ref().filter(|_| !is_whole) {
+                None => add(word.start, word.end, false),
+                Some(cuts) => {
+                    let parts = cuts.cut(&text[word.range()], &mut self.ends);
+                    let (is_guarded, mut start) = (self.tokenizer.whole_words.are_tokens && parts > 1, word.start);
+                    for end in self.ends[..parts].iter().map(|end| word.start + end) {
+                        add(start, end, is_guarded);
+                        start = end;
+                    }
+                }
+            }
+            *pieces_end = self.pieces.len();
+        }
+    }
+
+    /// Puts the ids of all words at the start of `ids`, and returns how many there are.
+    #[inline(never)]
+    fn gather(&mut self, text: &str, words: &[Span], missed: usize) -> tokenizers::Result<usize> {
+        // The memo and the recent words each write more than they may count.
+        let room = 4 * words.len() + memo::MOST_IDS * (self.pieces.len() + 1);
+        if self.ids.len() < room {
+            self.ids.resize(room, 0);
+        }
+        let (mut filled, mut next_word, mut next_piece) = (0, 0, 0);
+        for miss in 0..missed {
+            let number = usize::from(self.missed[miss]);
+            let start = copy_found(&self.found[next_word..number], &mut self.ids, filled);
+            filled = start;
+            for piece in next_piece..self.piece_ends[miss] {
+                let slot = self.ids[filled..].first_chunk_mut().expect("room was made");
+                filled += match self.table.slots().get(&self.pieces[piece].key, slot) {
+                    Some(count) => count,
+                    None => self.ask_model(text, self.pieces[piece], filled, room)?,
+                };
+            }
+            let mut ids: Ids = *self.ids[start..].first_chunk().expect("room was made");
+            ids[3] = (filled - start) as u32;
+            self.recent.remember(text.as_bytes(), &words[number], ids);
+            (next_word, next_piece) = (number + 1, self.piece_ends[miss]);
+        }
+        Ok(copy_found(&self.found[next_word..words.len()], &mut self.ids, filled))
+    }
+
+    /// Writes a piece's ids into `ids` from `at` on, leaves `room` after them, and returns their count.
+    #[inline(never)]
+    fn ask_model(&mut self, text: &str, piece: Piece, at: usize, room: usize) -> tokenizers::Result<usize> {
         let (model, word) = (self.tokenizer.library.get_model(), &text[piece.start as usize..piece.end as usize]);
         self.tokens.clear();
-        match self.tokenizer.cuts.as_ref().and_then(|cuts| cuts.guard).filter(|_| piece.key.has_flag()) {
-            Some(guard) => {
-                model.tokenize(&format!("{word}{guard}"), &mut self.model, &mut self.tokens)?;
-                self.tokens.pop();
-            }
-            None => model.tokenize(word, &mut self.model, &mut self.tokens)?,
+        model.tokenize(word, &mut self.model, &mut self.tokens)?;
+        // The model may have looked the piece up, where only a whole word may be looked up, or none.
+        let WholeWords { are_tokens, guard } = self.tokenizer.whole_words;
+        if let Some(guard) = guard.filter(|_| self.tokens.len() == 1 && (piece.key.has_flag() || !are_tokens)) {
+            word.clone_into(&mut self.guarded);
+            self.guarded.push(guard);
+            self.tokens.clear();
+            model.tokenize(&self.guarded, &mut self.model, &mut self.tokens)?;
+            self.tokens.pop();
         }
-        let before = out.len();
-        out.extend(self.tokens.iter().map(|token| token.id()));
-        if (1..=LONGEST_REMEMBERED).contains(&word.len()) && self.tokenizer.specials.size <= memo::ID_LIMIT {
-            self.added += usize::from(self.table.insert(&piece.key, &out[before..]));
+        let count = self.tokens.len();
+        if self.ids.len() < at + count + room {
+            self.ids.resize(at + count + room, 0);
+        }
+        for (id, token) in self.ids[at..].iter_mut().zip(&self.tokens) {
+            *id = token.id();
+        }
+        if (1..=LONGEST_REMEMBERED).contains(&word.len()) && self.tokenizer.specials().size <= memo::ID_LIMIT {
+            self.added += usize::from(self.table.insert(&piece.key, &self.ids[at..at + count]));
         }
         if self.added == SETTLE_EVERY {
             self.tokenizer.memo.settle(&mut self.table, std::mem::take(&mut self.added));
         }
-        Ok(())
+        Ok(count)
     }
 }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::Result;
+use arrow_ipc::reader::StreamReader;
 use arrow_ipc::writer::StreamWriter;
 use serde_json::json;
 
@@ -37,7 +38,7 @@ impl Shard for StreamWriter<HashedFile> {
 }
 
 fn read(path: &Path, _: &[String]) -> Result<RecordBatches> {
-    Ok(Box::new(crate::read::arrow_batches(File::open(path)?)?.map(|batch| Ok(batch?))))
+    Ok(Box::new(StreamReader::try_new_buffered(File::open(path)?, None)?.map(|batch| Ok(batch?))))
 }
 
 fn sidecars(splits: &[SplitFiles]) -> Vec<Sidecar> {

@@ -10,8 +10,8 @@ use super::index::{ContaminationIndex, Place, Purpose, Text, table_of, text_at, 
 use super::weights::{FEWEST_WORDS, MOST_SHARERS, WORD, is_stock, runs, weight_of};
 use crate::select::units::{Unit, hash_units};
 
-/// Just under what a table of 2^15 places holds. Many nearly full tables waste less than one whose size is rounded up.
-const RUNS_IN_TABLE: usize = 27_500;
+/// Just under what a table of 2^18 places holds. Many nearly full tables waste less than one whose size is rounded up.
+const RUNS_IN_TABLE: usize = 226_000;
 const TEXTS_AT_ONCE: usize = 4_096;
 
 pub struct EvaluationText {

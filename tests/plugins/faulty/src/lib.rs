@@ -27,6 +27,7 @@ impl Processor for Faulty {
         out.push(&[Cell::Tokens(&[7, 8]), Cell::Float(0.5)]);
         match &*record.text("text")? {
             "panic" => panic!("the kettle is on fire"),
+            "sleep" => std::thread::sleep(std::time::Duration::from_millis(10)),
             "ragged" => out.columns[0].end(),
             "missing column" => drop(out.columns.pop()),
             "offsets" => out.columns[0].ends[0] = 99,
