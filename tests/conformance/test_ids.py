@@ -54,8 +54,8 @@ MODELS = [
 def test_a_long_text_of_every_kind_of_character(work, name):
     dice = random.Random(1)
     odd = [chr(code) for code in [*range(1, 0x3100), *range(0xAC00, 0xAC40), *range(0xFB00, 0xFFF0), 0x1F1E8, 0x20000]]
-    # For BERT, the reference tells punctuation by an old edition of Unicode: see docs/limits.md.
-    odd = [each for each in odd if unicodedata.ucd_3_2_0.category(each)[0] == unicodedata.category(each)[0]]
+    # The reference knows an old edition of Unicode: see docs/limits.md.
+    odd = [each for each in odd if unicodedata.ucd_3_2_0.category(each) == unicodedata.category(each) != "Cn"]
     odd += ["🇨🇳", "\r\n"]
     text = "".join(dice.choice(odd if dice.random() < 0.3 else PARTS) for _ in range(200_000))
     tokenizer = (PreTrainedTokenizerFast if name == SMOLLM else AutoTokenizer).from_pretrained(name)
