@@ -73,6 +73,23 @@ class Groups:
             jobs[name] = self.job("sft_en", tokenizer={"path": self.tokenizer, "chat_template": template})
         return jobs
 
+    def jobs(self) -> dict[str, Job]:
+        """The daily jobs of post-training, on records that have an id and a source."""
+        records = rows(str(self.sources["sft_en_large"]))
+        named = [{"id": number, "source": f"set {number % 7}", **record} for number, record in enumerate(records)]
+        job = partial(self.job, "sft_en_large", input=(path := self.written("named.jsonl", named)))
+        stats = job()
+        return {
+            "sft_en_large": job(),
+            "keep, untyped": job(output={"keep": ["source", "id", "$input", "$file", "$line"]}),
+            "keep, typed": job(output={"keep": [{"source": "string", "id": "int"}, "$input", "$file", "$line"]}),
+            "sample 90%": job(input={"path": path, "sample": "90%"}),
+            "sample 10%": job(input={"path": path, "sample": "10%"}),
+            "turns at 2,048": job(max_length=2048, overflow="turns"),
+            "turns at 512": job(max_length=512, overflow="turns"),
+            "stats": Job([stats.command[0], "stats", stats.command[2]], stats.output),
+        }
+
     def processors(self) -> dict[str, Job]:
         pairs = {"input": self.sources["pref"]}
         chats = [row["messages"][:2] for row in rows(str(self.sources["sft_en"]))]
@@ -94,12 +111,14 @@ class Groups:
         texts = [message["content"] for row in rows(str(self.sources["sft_en"])) for message in row["messages"]]
         messages = [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(texts)]
         chats = {
-            size: [{"messages": messages[at : at + size]} for at in range(0, len(messages), size)] for size in (4, 400)
+            size: [{"messages": messages[at : at + size]} for at in range(0, len(messages), size)] for size in (4, 40, 400, 4000)
         }
-        return {
-            f"{size} turns": self.job("sft_en", input=self.written(f"{size}.jsonl", each))
-            for size, each in chats.items()
-        }
+        paths = {size: self.written(f"{size}.jsonl", each) for size, each in chats.items()}
+        jobs = {f"{size} turns": self.job("sft_en", input=path) for size, path in paths.items()}
+        for size in (40, 400, 4000):
+            keys = {"input": paths[size], "max_length": 25 * size, "overflow": "turns"}
+            jobs[f"{size} turns, cut to {25 * size:,} tokens"] = self.job("sft_en", **keys)
+        return jobs
 
     def lengths(self) -> dict[str, Job]:
         text = "\n".join(row["text"] for row in rows(str(self.sources["pt_zh"])))
@@ -227,6 +246,7 @@ def features(
     groups = Groups(sources, tokenizer, templates, folder)
     makers: dict[str, Callable[[], dict[str, Job]]] = {
         "chats": groups.chats,
+        "jobs": groups.jobs,
         "processors": groups.processors,
         "turns": groups.turns,
         "pt_en-inputs": partial(groups.inputs, "pt_en"),

@@ -43,14 +43,17 @@ Examples:
     /// Show rows as the model sees them, with the trained tokens marked
     #[command(after_help = "Example:\n  recipe preview sft.yaml --limit 10")]
     Preview(PreviewArgs),
+    /// Show each input's lengths, and what each usual max_length would lose; writes nothing
+    #[command(after_help = "Example:\n  recipe stats sft.yaml")]
+    Stats(StatsArgs),
     /// Show the counts, lengths and decoded rows of an output
-    #[command(after_help = "Example:\n  recipe inspect out/belle --verify")]
+    #[command(after_help = "Examples:\n  recipe inspect out/belle --verify\n  recipe inspect out/belle --row 41207")]
     Inspect(InspectArgs),
     /// List the processors, their options and where each came from
     List(ListArgs),
     /// Write a recipe for a data file, a starter, or a plugin's crate
     #[command(
-        after_help = "Examples:\n  recipe new\n  recipe new chats.csv --tokenizer path/to/model\n  recipe new plugin my-processor"
+        after_help = "Examples:\n  recipe new\n  recipe new chats.csv --tokenizer path/to/model\n  recipe new --from data/dataset_info.json identity,alpaca_zh_demo\n  recipe new --from axolotl.yml\n  recipe new plugin my-processor"
     )]
     New(NewArgs),
     /// Encode, decode, render or train
@@ -253,6 +256,18 @@ pub struct PreviewArgs {
 }
 
 #[derive(Args)]
+pub struct StatsArgs {
+    pub recipe: PathBuf,
+    #[command(flatten)]
+    pub changes: Changes,
+    /// One for each core by default
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub threads: Option<u16>,
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
 pub struct InspectArgs {
     /// The folder that a run wrote
     pub output: PathBuf,
@@ -262,6 +277,12 @@ pub struct InspectArgs {
     /// How many rows of each split to decode
     #[arg(long, value_name = "N", default_value_t = 2)]
     pub rows: usize,
+    /// Show only this row, counted from 0 as a trainer does, with its origin if that was kept
+    #[arg(long, value_name = "N", conflicts_with = "rows")]
+    pub row: Option<u64>,
+    /// The split that --row counts in
+    #[arg(long, value_name = "NAME", default_value = "train", requires = "row")]
+    pub split: String,
     /// Where the tokenizer is, if it has moved
     #[arg(long, value_name = "PATH")]
     pub tokenizer: Option<String>,
@@ -284,8 +305,11 @@ pub struct ListArgs {
 pub struct NewArgs {
     #[command(subcommand)]
     pub plugin: Option<NewPlugin>,
-    /// The data; without it, a sample is written too
-    pub data: Option<String>,
+    /// The data, or with --from the names of LLaMA-Factory's data sets; without either, a sample is written too
+    pub data: Vec<String>,
+    /// Carry over LLaMA-Factory's dataset_info.json, or an Axolotl config
+    #[arg(long, value_name = "FILE")]
+    pub from: Option<PathBuf>,
     /// Your model's folder or hub id; without it, a small stand-in is written
     #[arg(long, value_name = "PATH")]
     pub tokenizer: Option<String>,

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Error, Result, anyhow};
 use recipe_core::Recipe;
+use recipe_core::config::parse_override;
 use recipe_core::pipeline::{Job, TextUse, TriedRecord, on_threads};
 use recipe_core::processor::names::{Topics, among};
 use recipe_core::processor::{Record, Value, as_text, field, parse_json};
@@ -13,6 +14,7 @@ use recipe_core::shapes::{self, Scalar};
 use serde_json::json;
 
 use crate::check::unread_fields;
+use crate::scored;
 
 const RECORDS_TRIED: u64 = 200;
 /// Richest first, since a pair also has a prompt.
@@ -93,13 +95,14 @@ pub struct Guesser<'a> {
 }
 
 impl Guesser<'_> {
+    /// `processor` is as a recipe writes it, with any options.
     fn attempt(&self, processor: &str, input: &InputKeys, filter: Option<&str>) -> Result<Attempt> {
         let fields: serde_json::Value = input.fields.iter().map(|(wanted, from)| (*wanted, json!(from))).collect();
         let recipe = json!({
             "input": {"path": self.data, "records": input.records, "fields": fields},
             "steps": Vec::from_iter(filter.map(|when| json!({"filter": {"when": when}}))),
             "tokenizer": self.tokenizer,
-            "processor": processor,
+            "processor": parse_override(&format!("={processor}")).map_err(Error::msg)?.1,
             "output": self.scratch.join("out"),
         });
         let recipe = Recipe::parse(&format!("{recipe:#}"), Path::new(""))?;
@@ -111,7 +114,7 @@ impl Guesser<'_> {
     }
 
     /// The first records, as they are.
-    fn records(&self, input: &InputKeys) -> Result<Vec<Record<'static>>> {
+    pub fn records(&self, input: &InputKeys) -> Result<Vec<Record<'static>>> {
         let mut attempt = self.attempt("text", input, None)?;
         let rows = attempt.tried.iter().flat_map(|record| &record.rows);
         let records: Vec<_> = rows.filter_map(|row| parse_json(&row.columns.first()?.text).ok()).map(Record).collect();
@@ -133,6 +136,12 @@ impl Guesser<'_> {
         {
             input.records = Some(key);
             records = self.records(&input)?;
+        }
+        if let Some(processor) = records.iter().find_map(scored_processor) {
+            let attempt = self.attempt(&processor, &input, None)?;
+            if attempt.understands_most() {
+                return self.accept(&processor, input, None, attempt);
+            }
         }
         let label = bad_reply_label(&records);
         let mut telling_error = None;
@@ -199,11 +208,20 @@ impl Guesser<'_> {
         let mut settings = attempt.settings(processor);
         if let Some(name) = filter {
             settings += &format!(
-                "\nsteps:\n  - filter: {{when: {name}}}  # leaves out bad replies; the `kto` plugin uses both kinds"
+                "\nsteps:\n  - filter: {{when: {name}}}  # leaves out bad replies; `processor: kto` uses both kinds"
             );
         }
         Ok(Guess { input, settings })
     }
+}
+
+/// The processor for a record whose replies or steps are judged.
+fn scored_processor(record: &Record) -> Option<String> {
+    let Some(options) = scored::ranking(record) else {
+        return scored::has_labelled_steps(record).then(|| "prm".into());
+    };
+    let options: Vec<String> = options.as_object()?.iter().map(|(name, value)| format!("{name}: {value}")).collect();
+    Some(format!("{{dpo: {{{}}}}}", options.join(", ")))
 }
 
 /// The key of a lone object's one list of records.
@@ -218,7 +236,7 @@ fn list_of_records(only: &Record) -> Option<String> {
     only_one(only.entries().iter().filter(|(_, value)| holds_records(value))).map(|(name, _)| name.to_string())
 }
 
-fn only_one<T>(mut candidates: impl Iterator<Item = T>) -> Option<T> {
+pub fn only_one<T>(mut candidates: impl Iterator<Item = T>) -> Option<T> {
     candidates.next().filter(|_| candidates.next().is_none())
 }
 

@@ -48,6 +48,18 @@ pub fn inspect(args: &InspectArgs) -> Result<()> {
     let model = (args.rows > 0).then(|| find_model(args, &manifest)).transpose()?.flatten();
     let (tokenizer, shown) =
         (model.as_ref().map(|model| &model.tokenizer), if args.json { usize::MAX } else { TOKENS_SHOWN });
+    if let Some(row) = args.row {
+        let found = show::inspect_row(&args.output, &manifest, (&args.split, row), tokenizer)?;
+        if args.json {
+            return terminal::json(&json!(found));
+        }
+        terminal::heading(format!("{}, row {row}", args.split))?;
+        terminal::row(&found)?;
+        if manifest.kept_columns().iter().all(|name| name != "$line") {
+            line("\nIts origin was not kept. `keep: [$file, $line]` under `output` does so.")?;
+        }
+        return Ok(());
+    }
     let splits = manifest
         .splits
         .keys()
@@ -72,7 +84,7 @@ pub fn inspect(args: &InspectArgs) -> Result<()> {
             line(format!("  {column}: {total} ids; shortest row {shortest}, median {median}, longest {longest}"))?;
         }
         for (index, row) in split.samples.iter().enumerate() {
-            terminal::heading(format!("\n{name}, row {}", index + 1))?;
+            terminal::heading(format!("\n{name}, row {index}"))?;
             terminal::row(row)?;
         }
     }

@@ -3,10 +3,13 @@
 mod args;
 mod check;
 mod guess;
+mod import;
 mod inspect;
 mod list;
 mod new;
 mod run;
+mod scored;
+mod stats;
 mod submit;
 mod terminal;
 mod tokenizer;
@@ -31,6 +34,7 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Run(args) => run::run(&args),
         Command::Check(args) => check::check(&args),
         Command::Preview(args) => check::preview(&args),
+        Command::Stats(args) => stats::stats(&args),
         Command::Inspect(args) => inspect::inspect(&args),
         Command::List(args) => list::list(&args),
         Command::Schema(args) => terminal::json(&args.registry()?.schema()),

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use crate::args::{NewArgs, NewPlugin, from_here, if_on_disk, usage};
 use crate::guess::{Guess, Guesser, InputKeys};
+use crate::import;
 use crate::terminal::line;
 
 const SAMPLE: &str = include_str!("../starter/belle.jsonl");
@@ -80,11 +81,28 @@ pub fn new(args: &NewArgs) -> Result<()> {
         Some(path) => scalar(&if is_here { path.clone() } else { if_on_disk(path)? }),
         None => "tokenizer  # a small stand-in: put your model's folder or hub id here".into(),
     };
-    let (input, processor, name) = match &args.data {
+    let scratch = tempfile::tempdir()?;
+    write_all(&bundled_tokenizer(scratch.path()))?;
+    let stand_in = json!(scratch.path().join("tokenizer"));
+    if let Some(source) = &args.from {
+        let peek =
+            |data: &str| Guesser { data, tokenizer: &stand_in, scratch: scratch.path() }.records(&InputKeys::default());
+        let mut imported = import::import(source, &args.data, is_here, &peek)?;
+        let tokenizer = &mut imported.recipe["tokenizer"]["path"];
+        match &args.tokenizer {
+            Some(path) => *tokenizer = json!(if is_here { path.clone() } else { if_on_disk(path)? }),
+            None if tokenizer.is_string() => files.clear(),
+            None => {
+                *tokenizer = json!("tokenizer");
+                imported.not_carried.push("the model: `tokenizer` is a small stand-in for its folder or hub id".into());
+            }
+        }
+        return write_recipe(args, files, imported.text()?);
+    }
+    ensure!(args.data.len() < 2, usage("name one file, folder or glob, and put a glob in quotes"));
+    let (input, processor, name) = match args.data.first() {
         Some(data) => {
-            let scratch = tempfile::tempdir()?;
-            write_all(&bundled_tokenizer(scratch.path()))?;
-            let tokenizer = args.tokenizer.as_deref().map_or(json!(scratch.path().join("tokenizer")), Into::into);
+            let tokenizer = args.tokenizer.as_deref().map_or(stand_in, Into::into);
             let Guess { input, settings } = Guesser { data, tokenizer: &tokenizer, scratch: scratch.path() }.guess()?;
             let path = scalar(&if is_here { data.clone() } else { from_here(data)? });
             let name = data
@@ -103,6 +121,10 @@ pub fn new(args: &NewArgs) -> Result<()> {
         "input:{input}\ntokenizer: {tokenizer}\nprocessor: {processor}\noutput: {}\n",
         scalar(&format!("out/{name}"))
     );
+    write_recipe(args, files, recipe)
+}
+
+fn write_recipe(args: &NewArgs, mut files: Files, recipe: String) -> Result<()> {
     files.push((args.output.clone(), recipe.clone()));
     write_all(&files)?;
     line(format!("Wrote {0}:\n\n{recipe}\nNext: recipe preview {0}, then recipe run {0}", args.output.display()))

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use recipe_core::manifest::{Counts, Manifest};
+use recipe_core::manifest::{Counts, Manifest, Records};
 use recipe_core::pipeline::Progress;
 use recipe_core::show::grouped;
 use recipe_core::{Outcome, RunOptions};
@@ -14,7 +14,7 @@ use crate::args::{RunArgs, recipe_files, usage};
 use crate::terminal::{self, counted, line, percent};
 
 /// Shows a bar on standard error, if that is a terminal, while `work` runs.
-fn with_bar<T>(progress: &Progress, work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn with_bar<T>(progress: &Progress, work: impl FnOnce() -> Result<T>) -> Result<T> {
     let measured = ProgressStyle::with_template(
         "{msg:7} {wide_bar} {decimal_bytes}/{decimal_total_bytes}  {decimal_bytes_per_sec}  {eta} left",
     )?;
@@ -125,11 +125,23 @@ fn unread_paths(unread: &Counts) -> String {
     shown.join(", ")
 }
 
+fn listed(counts: &Counts) -> String {
+    counts.iter().map(|(reason, count)| format!("{} {reason}", grouped(*count))).collect::<Vec<_>>().join(", ")
+}
+
+/// What became of an input's records, in one line.
+pub fn fate(records: &Records) -> String {
+    let mut text = format!("{} read, {} kept", grouped(records.read), grouped(records.kept));
+    for (verdict, reasons) in [("dropped", &records.reasons.dropped), ("rejected", &records.reasons.rejected)] {
+        if !reasons.is_empty() {
+            text += &format!("; {verdict} {}", listed(reasons));
+        }
+    }
+    text
+}
+
 pub fn summary(manifest: &Manifest, folder: &Path) -> Result<()> {
     let entry = |label: &str, text: String| line(format!("  {label:9}{text}"));
-    let listed = |counts: &Counts| {
-        counts.iter().map(|(reason, count)| format!("{} {reason}", grouped(*count))).collect::<Vec<_>>().join(", ")
-    };
     let (records, totals) = (&manifest.records, &manifest.totals);
     let [read, kept, dropped, rejected] = [records.read, records.kept, records.dropped, records.rejected].map(grouped);
     entry("records", format!("{read} read, {kept} kept, {dropped} dropped, {rejected} rejected"))?;
@@ -162,6 +174,10 @@ pub fn summary(manifest: &Manifest, folder: &Path) -> Result<()> {
             .map(|(count, what)| format!(", {} {what}", grouped(*count)))
             .collect();
         entry("tokens", format!("{}{more}", grouped(totals.tokens)))?;
+    }
+    for input in manifest.inputs.iter().filter(|_| manifest.inputs.len() > 1) {
+        let written = format!("{}, {}", counted(input.samples, "sample"), counted(input.tokens, "token"));
+        entry("input", format!("{}: {}; wrote {written}", input.name, fate(&input.records)))?;
     }
     for part in &manifest.mixture {
         entry(

@@ -1,4 +1,4 @@
-use crate::processor::{Column, Kind, TRAINED};
+use crate::processor::{Column, IGNORED, Kind, TRAINED};
 
 /// The families of rows that targets know. A plugin joins one by declaring the same columns.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,4 +39,15 @@ impl Layout {
 /// Where the answers of a pair begin: at the first token that either side trains, or in which they differ.
 pub fn answer_start(chosen: &[u32], rejected: &[u32]) -> usize {
     chosen.iter().zip(rejected).take_while(|(a, b)| a == b && *a & TRAINED == 0).count()
+}
+
+/// How many of the words of such a column the loss covers.
+pub fn trained_tokens(kind: Kind, words: &[u32]) -> u64 {
+    let count = match kind {
+        Kind::Document | Kind::Target => words.len(),
+        Kind::Labels => words.iter().filter(|label| **label as i32 != IGNORED).count(),
+        Kind::Weights => 0,
+        _ => words.iter().filter(|word| **word & TRAINED != 0).count(),
+    };
+    count as u64
 }

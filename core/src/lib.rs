@@ -27,6 +27,8 @@ mod jinja;
 #[cfg(feature = "engine")]
 mod layout;
 #[cfg(feature = "engine")]
+pub mod lengths;
+#[cfg(feature = "engine")]
 pub mod manifest;
 #[cfg(feature = "engine")]
 mod mapping;

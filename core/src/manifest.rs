@@ -12,7 +12,8 @@ use serde_json::Value;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
 use crate::config::{OutputFormat, Target};
-use crate::processor::{Reject, Verdict};
+use crate::lengths::LengthSummary;
+use crate::processor::{KeptField, Reject, Verdict};
 
 pub const FORMAT_VERSION: u32 = 1;
 /// Goes up whenever some recipe gives other bytes than before. `tests/released/results.txt` holds it to that.
@@ -186,6 +187,11 @@ pub struct Reasons {
 }
 
 impl Records {
+    /// Those that have not been lost.
+    pub(crate) fn left(&self) -> u64 {
+        self.read - self.dropped - self.rejected
+    }
+
     pub(crate) fn count_lost(&mut self, reject: &Reject) {
         let (total, reasons) = match reject.verdict {
             Verdict::Dropped => (&mut self.dropped, &mut self.reasons.dropped),
@@ -242,6 +248,20 @@ pub struct Split {
     pub totals: Totals,
     /// Each shard's main file.
     pub shards: Vec<String>,
+    /// The rows of each.
+    #[serde(default)]
+    pub shard_rows: Vec<u64>,
+}
+
+/// What became of one input.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct InputSummary {
+    pub name: String,
+    pub records: Records,
+    /// Written, in all splits and with repeats, before packing.
+    pub samples: u64,
+    pub tokens: u64,
+    pub lengths: Option<LengthSummary>,
 }
 
 /// One input's part of a mixture.
@@ -263,6 +283,8 @@ pub struct Manifest {
     pub format: OutputFormat,
     pub columns: Vec<String>,
     pub records: Records,
+    #[serde(default)]
+    pub inputs: Vec<InputSummary>,
     /// For each event, the records that it happened to.
     pub notes: Counts,
     /// For each path of a key that nothing read, the records that have it.
@@ -325,6 +347,12 @@ impl Manifest {
             Err(_) => Some(format!("{} is missing", file.path)),
         };
         self.files.par_iter().filter_map(problem).collect()
+    }
+
+    /// The names in `output.keep`.
+    pub fn kept_columns(&self) -> Vec<String> {
+        let kept = Vec::<KeptField>::deserialize(&self.identity.recipe["output"]["keep"]).unwrap_or_default();
+        kept.iter().flat_map(KeptField::columns).map(|column| column.name).collect()
     }
 
     /// How full packed rows are.

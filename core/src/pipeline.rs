@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::config::Recipe;
 use crate::exec::{Claim, Ending, Folder, Plan, run_stages, saved_plan};
-pub use crate::exec::{Progress, RunOptions, Stage};
+pub use crate::exec::{Progress, RunOptions, Stage, stats};
 use crate::manifest::Manifest;
 pub use crate::resolve::{ChatTokenizer, Job, each_text};
 pub use crate::stream::EngineHost;
@@ -36,11 +36,11 @@ pub fn run(recipe: &Recipe, options: &RunOptions) -> Result<Outcome> {
         for input in 0..recipe.input.len() {
             job.check_text_is_read(input, plan.sources_of(input).map(Ok))?;
         }
-        // A record's seed comes from its line. Workers would each have to count the lines before their units.
+        // A record's seed and its `$line` come from its line. Workers would each have to count the lines before their units.
         let has_cut_files = plan.files.iter().any(|file| file.parts.len() > 1);
         if options.stage == Some(Stage::Plan)
             && has_cut_files
-            && job.try_records(20, 0)?.iter().any(|tried| tried.used_seed)
+            && (job.kept.needs_lines() || job.try_records(20, 0)?.iter().any(|tried| tried.used_seed))
         {
             plan.count_lines()?;
         }

@@ -16,6 +16,7 @@ const LIGHT_HALF: &[(&str, &str)] = sources![
     "prelude.rs",
     "processor/conversation.rs",
     "processor/host.rs",
+    "processor/kept.rs",
     "processor/mod.rs",
     "processor/names.rs",
     "processor/record.rs",

@@ -55,7 +55,8 @@ def step(trainer):
         ("documents.jsonl", "pt", {"max_length": 64, "pack": "concat"}),
         ("preferences.jsonl", "dpo", {}),
         ("questions.jsonl", "ppo", {}),
-        ("feedback.jsonl", "kto", {"plugins": [BUILD / "kto"]}),
+        ("feedback.jsonl", "kto", {}),
+        ("preferences.jsonl", "judge", {"plugins": [BUILD / "judge"]}),
     ],
 )
 def test_a_language_model_takes_a_step(work, data, processor, keys):

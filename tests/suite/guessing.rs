@@ -7,8 +7,14 @@ fn new_writes_a_recipe_that_runs() {
     let starter = Dir::new();
     starter.call("new").ok();
     assert_eq!(starter.call("run recipe.yaml --json").json()["rows"], 8);
-    let samples =
-        [("belle", "sft"), ("tools", "sft"), ("preferences", "dpo"), ("documents", "pt"), ("translations", "seq2seq")];
+    let samples = [
+        ("steps", "prm"),
+        ("belle", "sft"),
+        ("tools", "sft"),
+        ("preferences", "dpo"),
+        ("documents", "pt"),
+        ("translations", "seq2seq"),
+    ];
     let mut files = samples
         .map(|(name, processor)| (std::fs::read_to_string(sample(&format!("{name}.jsonl"))).unwrap(), processor))
         .to_vec();
@@ -63,6 +69,10 @@ fn fields_are_mapped_by_name_or_content_and_never_by_order() {
         json!({"question": "A tree?", "answers": {"text": ["Elm."], "answer_start": [0]}}),
         json!({"eval_logs": "All went well in the end.", "trajectory": [{"role": "user", "text": "A tree?"}, {"role": "ai", "text": "Elm."}]}),
         json!({"version": "v2.0", "data": [{"prompt": "A tree?", "response": "Elm."}]}),
+        json!({"prompt": "A tree?", "response_0": "Cod.", "response_1": "Elm.", "better_response_id": 1, "safer_response_id": 0}),
+        json!({"prompt": "\n\nHuman: A tree?\n\nAssistant: ", "answers": [{"answer": "Cod.", "rank": 2}, {"answer": "Elm.", "rank": 1}]}),
+        json!({"instruction": "A tree?", "completions": [{"response": "Cod.", "overall_score": 1}, {"response": "Elm.", "overall_score": 9}]}),
+        json!({"prompt": "A tree?", "responses": ["Cod.", "Elm.", "Ink."], "rewards": [0.1, 0.9, 0.2]}),
     ];
     for record in cases {
         assert_eq!(guessed("in.json", &record.to_string()), ["user: A tree? | assistant: ⟦Elm.⟧"], "{record}");
@@ -94,13 +104,10 @@ fn where_it_cannot_tell_it_writes_no_recipe() {
         (json!({"meta_instruction": long, "chat": {"turn_1": {"Human": "A tree?", "Bot": "Elm."}}}), "chat"),
         (json!({"version": "v2.0", "data": [{"title": "Ferries", "pages": [{"context": long}]}]}), "records: \"data\""),
         (json!({"text": "Ferries", "sections": [{"body": long}]}), "`sections`"),
-        (json!({"prompt": "A tree?", "response_0": "Cod.", "response_1": "Elm.", "better_response_id": 1}), "replies"),
         (
-            json!({"prompt": "A tree?", "answers": [{"answer": "Elm.", "rank": 1}, {"answer": "Cod.", "rank": 2}]}),
+            json!({"prompt": "A tree?", "answers": [{"answer": "Elm.", "votes": 1}, {"answer": "Cod.", "votes": 2}]}),
             "replies",
         ),
-        (json!({"instruction": "A tree?", "completions": [{"response": "Elm.", "overall_score": 9}]}), "replies"),
-        (json!({"prompt": "A tree?", "completions": ["Think.", "Cod."], "labels": [true, false]}), "replies"),
     ];
     for (record, word) in cases {
         let dir = Dir::with([record]);

@@ -73,7 +73,7 @@ fn a_pair_is_the_same_in_every_layout() {
         .attempt("processor: dpo")
         .fails(1, &["helpfulness"]);
     let ranked = Dir::with([json!({"instruction": "A prime?", "output": ["23", "21", "20"]})]);
-    ranked.attempt("processor: dpo").fails(1, &["fields: {chosen: output.0, rejected: output.1}"]);
+    ranked.attempt("processor: dpo").fails(1, &["`from: output`"]);
     assert_eq!(
         ranked.rows("input: {path: in.jsonl, fields: {chosen: output.0, rejected: output.1}}\nprocessor: dpo").len(),
         1

@@ -29,9 +29,12 @@ pub fn checkout() -> Dir {
 #[test]
 fn every_bundled_recipe_runs_and_keeps_its_records() {
     let results = checkout().call("run recipes --json").ok();
-    assert_eq!(results.lines().count(), 11);
+    assert_eq!(results.lines().count(), 16);
     for manifest in results.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
-        assert_eq!(manifest["records"]["read"], manifest["records"]["kept"], "{}", manifest["output"]);
+        let (records, dropped) = (&manifest["records"], &manifest["records"]["reasons"]["dropped"]);
+        let by_choice: u64 =
+            ["not_in_sample", "bad_reply.when"].iter().filter_map(|reason| dropped[reason].as_u64()).sum();
+        assert_eq!(records["read"], records["kept"].as_u64().unwrap() + by_choice, "{}", manifest["output"]);
     }
 }
 

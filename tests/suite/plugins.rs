@@ -14,7 +14,7 @@ use crate::support::*;
 pub fn built(name: &str) -> PathBuf {
     static BUILT: OnceLock<()> = OnceLock::new();
     let target = Path::new(RECIPE).ancestors().nth(2).unwrap();
-    let packages = ["fim", "kto", "faulty", "exported-sft"].into_iter().flat_map(|name| ["-p", name]);
+    let packages = ["fim", "judge", "faulty", "exported-sft"].into_iter().flat_map(|name| ["-p", name]);
     BUILT.get_or_init(|| {
         drop(
             Done::of(
@@ -96,10 +96,19 @@ fn the_rust_examples_run_and_are_listed() {
         )
     };
     assert!(run("fim", "") == run("fim", "--threads 3") && run("fim", "") != run("fim", "--set seed=2"));
-    assert_eq!(
-        run("kto", "")[3],
-        json!({"prompt": "<|im_start|>user\nName the largest planet.<|im_end|>\n<|im_start|>assistant\n", "completion": "It is probably Mars.<|im_end|>", "label": false})
+    let judged = Done::of(
+        dir.command("preview --json --set plugins=[] --plugin")
+            .arg(built("judge"))
+            .arg(root().join("plugins/judge/recipe.yaml")),
+    )
+    .json();
+    let verdicts: Vec<String> = list(&judged[0]["rows"]).iter().map(|row| turns(&marked_row(row))).collect();
+    assert!(verdicts[0].ends_with("assistant: ⟦A⟧") && verdicts[1].ends_with("assistant: ⟦B⟧"), "{verdicts:?}");
+    let scored = format!(
+        "--input {} --set processor={{\"judge\":{{\"from\":\"completions\",\"text\":\"response\",\"score\":\"overall_score\"}}}}",
+        sample("scored.jsonl").display()
     );
+    assert_eq!(run("judge", &scored).len(), 12);
     let listed = Done::of(dir.command("list --plugin").arg(built("fim"))).ok();
     assert!(
         ["sft (built in)", &format!("fim{DLL_SUFFIX})"), "rate: number", "The share of documents"]
@@ -136,12 +145,17 @@ fn a_library_that_cannot_serve_is_named() {
         ("words.txt", "not a dynamic library"),
         ("bare", "no symbol `recipe_abi_version`"),
         ("future", "ABI version 99"),
-        ("rival", "name is taken"),
     ];
     for (library, problem) in cases {
         dir.attempt(&format!("plugins: [{library}]\nprocessor: pt")).fails(2, &[library, problem]);
     }
     assert!(!dir.path("out").exists());
+
+    let notices = dir.run("plugins: [rival]\nprocessor: pt")["notices"].to_string();
+    assert!(notices.contains("rival") && notices.contains("takes the place of the built-in"), "{notices}");
+    let file = |name: &str| dir.path(&format!("{DLL_PREFIX}{name}{DLL_SUFFIX}"));
+    std::fs::copy(file("rival"), file("twin")).unwrap();
+    dir.attempt("plugins: [rival, twin]\nprocessor: pt").fails(2, &["twin", "name is taken"]);
 }
 
 #[test]

@@ -147,8 +147,8 @@ fn ppo_keeps_typed_fields_and_writes_verl_rows() {
     ]);
     let rows =
         dir.rows("processor: {ppo: {keep: [answer, level: int]}}\noutput: {path: out, target: verl, format: jsonl}");
-    let expected = json!({"prompt": [{"role": "user", "content": "q"}], "data_source": "sums",
-        "reward_model": {"style": "rule", "ground_truth": "7"}, "extra_info": {"index": 0, "level": 3}});
+    let expected = json!({"prompt": [{"role": "user", "content": "q"}], "data_source": "sums", "level": "3",
+        "reward_model": {"style": "rule", "ground_truth": 7}, "extra_info": {"index": 0, "level": 3}});
     assert_eq!(rows, [expected]);
     dir.attempt("processor: {ppo: {keep: [levle]}}").fails(1, &["no value for `levle`"]);
 }

@@ -117,7 +117,12 @@ impl Template {
             let reject =
                 Reject::malformed("template_refused", format!("the chat template refuses it: {}", explain(&error)));
             let blames_system = has_system && reject.message.to_lowercase().contains("system");
-            reject.help(if blames_system { "set the processor's `fold_system: true`" } else { "" })
+            let has_parallel_calls = conversation.messages.iter().any(|message| message.tool_calls.len() > 1);
+            reject.help(match (blames_system, has_parallel_calls) {
+                (true, _) => "set the processor's `fold_system: true`",
+                (_, true) => "if it takes one call at a time, set sft's `parallel_calls: sequential`",
+                _ => "",
+            })
         })?;
         if let Ok(delimiters) = &self.delimiters {
             delimiters.trim(&mut rendered, &conversation.messages, self.renderer.by_tags).map_err(

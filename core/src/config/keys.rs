@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Count, Origin, Size, Step};
+use super::{Count, Origin, Portion, Size, Step};
+use crate::processor::KeptField;
 
 pub const TRAIN: &str = "train";
 
@@ -30,6 +31,8 @@ pub struct Recipe {
     pub max_length: Option<NonZeroUsize>,
     /// What becomes of a longer row: `split` for pt and mlm and `drop` for the rest, unless set.
     pub overflow: Option<Overflow>,
+    /// Which rounds `overflow: turns` keeps.
+    pub turns: Option<Turns>,
     /// Fill each row up to `max_length` with several samples.
     pub pack: Option<Pack>,
     /// Pad rows to a common length.
@@ -38,9 +41,9 @@ pub struct Recipe {
     pub dedup: Option<Dedup>,
     /// Drop records that share a run of words with an evaluation set.
     pub decontaminate: Option<Decontaminate>,
-    /// The share of each further split, by name; `train` takes the rest.
+    /// The share or the number of records of each further split, by name; `train` takes the rest.
     #[serde(default)]
-    pub split: BTreeMap<String, f64>,
+    pub split: BTreeMap<String, Portion>,
     /// Shuffle the rows across the whole output.
     #[serde(default)]
     pub shuffle: bool,
@@ -90,6 +93,13 @@ pub struct Input {
     pub name: Option<String>,
     /// Its part of the mixture's tokens.
     pub weight: Option<f64>,
+    /// Train on so many of its records, such as 20k or 10%, drawn by lot after dedup and the split.
+    pub sample: Option<Portion>,
+    /// Write each of its training records this many times.
+    pub repeat: Option<NonZeroU64>,
+    /// Its own cleaning, applied before the recipe's.
+    #[serde(default)]
+    pub steps: Vec<Step>,
     /// Instead of the recipe's processor.
     pub processor: Option<Named>,
     /// The commit, branch or tag of a hub data set.
@@ -98,6 +108,13 @@ pub struct Input {
     pub subset: Option<String>,
     /// The split of a hub data set or a folder.
     pub split: Option<String>,
+}
+
+impl Input {
+    /// What the summary calls it.
+    pub fn title(&self) -> &str {
+        self.name.as_deref().unwrap_or(&self.path)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
@@ -194,6 +211,21 @@ pub enum Overflow {
     Split,
     Drop,
     Truncate,
+    /// Keep as many whole rounds of a conversation as fit.
+    Turns,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Turns {
+    pub keep: End,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum End {
+    First,
+    Last,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -321,6 +353,9 @@ pub struct Output {
     pub format: Option<OutputFormat>,
     /// Write only these columns.
     pub columns: Option<Vec<String>>,
+    /// Fields of each record to write beside its rows, and `$input`, `$file` and `$line` for where it came from.
+    #[serde(default)]
+    pub keep: Vec<KeptField>,
     /// Start a new file at about this size.
     #[serde(default = "half_a_gibibyte")]
     pub shard_size: Size,

@@ -15,7 +15,7 @@ use serde_json::Value;
 pub(crate) use card::{Subset, front_matter, subsets};
 pub use errors::{RecipeError, nearest};
 pub use keys::*;
-pub use quantity::{Count, Size};
+pub use quantity::{Count, Portion, Size};
 pub use short::schema;
 pub use step_keys::*;
 
@@ -32,6 +32,9 @@ pub struct Origin {
     overridden: Vec<String>,
 }
 
+/// How often an input can be repeated.
+pub const MOST_EPOCHS: u64 = 10_000;
+
 /// A dotted key and its new value.
 pub type Override = (String, Value);
 
@@ -39,6 +42,16 @@ pub type Override = (String, Value);
 pub fn parse_override(text: &str) -> Result<Override, String> {
     let (key, value) = text.split_once('=').ok_or("write it as key=value")?;
     Ok((key.trim().to_owned(), yaml::parse(value).unwrap_or_else(|_| value.into())))
+}
+
+/// Another program's settings, in YAML or JSON.
+pub fn read_settings(file: &Path) -> anyhow::Result<Value> {
+    yaml::parse(&read_text(file)?).map_err(|(_, problem)| anyhow::anyhow!("{}: {problem}", file.display()))
+}
+
+/// The text of a recipe with these keys.
+pub fn recipe_text(keys: &Value) -> anyhow::Result<String> {
+    Ok(serde_yaml::to_string(keys)?)
 }
 
 impl Recipe {
@@ -70,6 +83,10 @@ impl Recipe {
         let mut recipe: Recipe = serde_path_to_error::deserialize(&value)
             .map_err(|error| origin.error(&error.path().to_string(), error.inner()))?;
         recipe.origin = origin;
+        // A split of 1 is the whole, since shares add up to that.
+        for whole in recipe.split.values_mut().filter(|portion| **portion == Portion::Count(1)) {
+            *whole = Portion::Share(1.0);
+        }
         recipe.check_values()?;
         Ok(recipe)
     }
@@ -98,10 +115,25 @@ impl Recipe {
                 &key("path"),
                 "to be mixed, every input needs a `weight`",
             )?;
+            require(
+                input.repeat.is_none() || !self.mixes(),
+                &key("repeat"),
+                "the weights decide how often an input is repeated\n  help: leave out either `repeat` or the weights",
+            )?;
+            require(
+                input.repeat.is_none_or(|times| times.get() <= MOST_EPOCHS),
+                &key("repeat"),
+                "`repeat` can be 10,000 at most",
+            )?;
         }
         let has_length = self.max_length.is_some();
         require(has_length || self.pack.is_none(), "pack", "`pack` needs `max_length`")?;
         require(has_length || self.overflow.is_none(), "overflow", "`overflow` needs `max_length`")?;
+        require(
+            self.turns.is_none() || self.overflow == Some(Overflow::Turns),
+            "turns",
+            "`turns` needs `overflow: turns`",
+        )?;
         require(
             self.max_length.is_none_or(|length| length.get() <= 1 << 24),
             "max_length",
@@ -115,7 +147,7 @@ impl Recipe {
                 "`batch` and `multiple_of` can be 65,536 at most",
             )?;
         }
-        for (name, share) in &self.split {
+        for (name, portion) in &self.split {
             let is_name = !name.is_empty()
                 && name != "all"
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
@@ -124,9 +156,13 @@ impl Recipe {
                 &format!("split.{name}"),
                 "a split's name is made of letters, digits and `_`, and is not `all`",
             )?;
-            require(*share > 0.0 && *share <= 1.0, &format!("split.{name}"), "a split's share lies between 0 and 1")?;
+            require(
+                name != TRAIN || matches!(portion, Portion::Share(_)),
+                "split.train",
+                "`train` takes the rest\n  help: to train on so many records, give the input a `sample`",
+            )?;
         }
-        let total: f64 = self.split.values().sum();
+        let total: f64 = self.split.values().filter_map(|portion| portion.share()).sum();
         let adds_up = if self.split.contains_key(TRAIN) { (total - 1.0).abs() < 1e-6 } else { total < 1.0 + 1e-6 };
         require(adds_up, "split", "the shares must add up to 1, where `train` takes the rest if it is left out")?;
         if let Some(Dedup::Near(near)) = &self.dedup {

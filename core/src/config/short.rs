@@ -23,6 +23,11 @@ const SHORT: &[(&str, Short)] = &[
     ("input", Short::List),
     ("input.*", Short::Key("path")),
     ("input.*.processor", Short::Name),
+    ("input.*.steps", Short::List),
+    ("input.*.steps.*", Short::Name),
+    ("input.*.steps.*.normalize", Short::Switches),
+    ("input.*.steps.*.replace", Short::Pairs),
+    ("input.*.steps.*.filter", Short::Key("when")),
     ("tokenizer", Short::Key("path")),
     ("processor", Short::Name),
     ("steps", Short::List),
@@ -30,6 +35,7 @@ const SHORT: &[(&str, Short)] = &[
     ("steps.*.normalize", Short::Switches),
     ("steps.*.replace", Short::Pairs),
     ("steps.*.filter", Short::Key("when")),
+    ("turns", Short::Key("keep")),
     ("pack", Short::Name),
     ("pad", Short::Key("to")),
     ("dedup", Short::Name),
@@ -44,6 +50,7 @@ const SHORT: &[(&str, Short)] = &[
     ("plugins", Short::List),
     ("output", Short::Key("path")),
     ("output.columns", Short::List),
+    ("output.keep", Short::List),
 ];
 
 impl Short {
@@ -79,8 +86,8 @@ impl Short {
 
     fn widen(self, long: Value) -> Value {
         let short = match self {
-            Short::Key("validation" | "threshold") => json!({"type": "number"}),
-            Short::Key("tokens") => json!({"type": ["string", "number"]}),
+            Short::Key("threshold") => json!({"type": "number"}),
+            Short::Key("validation" | "tokens") => json!({"type": ["string", "number"]}),
             Short::Key(key) => long["properties"].get(key).cloned().unwrap_or(json!({"type": "string"})),
             Short::Name => {
                 let choices = long["oneOf"].as_array().or(long["anyOf"][0]["oneOf"].as_array());

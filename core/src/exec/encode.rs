@@ -4,8 +4,7 @@
 //! weight stops there and says so, and the write stage then encodes every unit again with the column.
 
 use std::io::Write;
-use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use anyhow::Result;
 
@@ -14,12 +13,13 @@ use super::flow::Task;
 use super::folder::Draft;
 use super::plan::{Piece, Plan};
 use super::progress::Progress;
-use super::receipt::{PartRead, Receipt, Seen};
+use super::reader::Reader;
+use super::receipt::{Receipt, Seen};
 use super::sink::{EncodedBlock, Sink};
 use super::workers::{Processed, Workers};
 use crate::config::TRAIN;
-use crate::manifest::{Counts, REJECTS, add_paths};
-use crate::read::{AtLine, NumberedBatch, NumberedBatches, PartHasher, Request, batches};
+use crate::manifest::{REJECTS, add_paths};
+use crate::read::NumberedBatch;
 use crate::resolve::Job;
 use crate::select::SpoolWriter;
 use crate::store::HashedFile;
@@ -44,61 +44,6 @@ pub struct Encoding<'j> {
     pub schema: &'j OutputSchema,
     pub workers: Workers<'j>,
     pub progress: &'j Progress,
-}
-
-/// Reads the pieces of a unit, one after another.
-#[derive(Default)]
-struct Reader {
-    open: Option<(Request, NumberedBatches)>,
-    /// What is left of a batch that was split.
-    rest: Option<NumberedBatch>,
-    /// The pieces that are done.
-    parts: Vec<PartRead>,
-    /// The keys that stood beside an input's `records`, with the number of files that have each.
-    keys_beside: Counts,
-}
-
-impl Reader {
-    fn next(&mut self, stage: &Encoding, pieces: &[Piece]) -> Result<Option<(NumberedBatch, Piece)>> {
-        while let Some(&piece) = pieces.get(self.parts.len()) {
-            let file = &stage.plan.files[piece.file];
-            let part = &file.parts[piece.part];
-            let (request, batches) = self.open.get_or_insert_with(|| {
-                let hasher = || Arc::new(Mutex::new(PartHasher::new(&file.source.path, part.bytes.clone())));
-                let request = Request {
-                    part: Some(part.clone()),
-                    loads_column: Some(stage.job.inputs[file.number.input].loads_column.clone()),
-                    progress: stage.progress.done.clone(),
-                    hasher: file.head.is_none().then(hasher),
-                    ..Request::default()
-                };
-                let batches = batches(&file.source, &request, file.head.as_ref().map_or(u64::MAX, |head| head.records));
-                (request, batches)
-            });
-            match self.rest.take().map(Ok).or_else(|| batches.next()) {
-                Some(Ok(mut batch)) => {
-                    self.rest = batch.split_off(stage.workers.batch_bytes());
-                    return Ok(Some((batch, piece)));
-                }
-                Some(Err(mut error)) => {
-                    if let Some(at_line) = error.downcast_mut::<AtLine>() {
-                        at_line.line += file.lines_before(piece.part)?;
-                    }
-                    return Err(error);
-                }
-                None => {}
-            }
-            for key in request.keys_beside.take() {
-                *self.keys_beside.entry(format!("{key} (beside the records)")).or_default() += 1;
-            }
-            let digest = request.hasher.as_ref().map(|hasher| locked(hasher).finish()).transpose()?;
-            let lines = request.lines.load(Ordering::Relaxed);
-            file.stamp.check_unchanged()?;
-            self.parts.push(PartRead { part: part.clone(), stamp: file.stamp.clone(), digest, lines });
-            self.open = None;
-        }
-        Ok(None)
-    }
 }
 
 /// What takes a unit's batches in order.
@@ -140,9 +85,7 @@ impl Task for EncodeTask<'_> {
     type Encoded = EncodedBlock;
 
     fn read(&self) -> Result<Option<(Self::Batch, usize)>> {
-        let Some((batch, piece)) = locked(&self.reader).next(self.stage, self.pieces)? else { return Ok(None) };
-        let size = batch.size();
-        Ok(Some(((batch, piece), size)))
+        locked(&self.reader).next(&self.stage.workers, self.stage.progress, self.pieces)
     }
 
     fn process(&self, (batch, piece): Self::Batch) -> Result<Processed> {

@@ -11,14 +11,15 @@ use rayon::prelude::*;
 
 use super::notices::notices;
 use super::options::Stage;
-use super::receipt::{Receipt, Written};
+use super::receipt::{Receipt, Seen, Written};
 use super::tasks::Tasks;
+use crate::lengths::limits;
 use crate::manifest::{
-    FORMAT_VERSION, FileHash, Histogram, Identity, MANIFEST, Manifest, REJECTS, REPORT, Records, add_counts, add_paths,
-    hash,
+    FORMAT_VERSION, FileHash, Histogram, Identity, MANIFEST, Manifest, REJECTS, REPORT, Records, add_counts, hash,
 };
 use crate::processor::Kind;
 use crate::read::Digest;
+use crate::resolve::Job;
 use crate::show::report;
 use crate::store::HashedFile;
 use crate::stream::rejects::renumber;
@@ -46,6 +47,7 @@ pub fn finish(tasks: &mut Tasks) -> Result<Box<Manifest>> {
         format: table.format,
         columns: table.outputs.iter().map(|output| output.name.clone()).collect(),
         records: Default::default(),
+        inputs: Vec::new(),
         notes: Default::default(),
         unread: Default::default(),
         has_date_like_text: false,
@@ -57,16 +59,15 @@ pub fn finish(tasks: &mut Tasks) -> Result<Box<Manifest>> {
         files: Vec::new(),
     });
     let rejects = join_rejects(&done, scratch.path())?;
-    let written = add_up_receipts(done, &mut manifest);
+    let written = add_up_receipts(job, done, &mut manifest)?;
     let mut moves = name_shards(&mut manifest, &written);
     let shown_rejects = first_rejects(&scratch.path().join(REJECTS))?;
-    if let Err(error) = check_books(&manifest, &written).and_then(|()| check_usable(&manifest, &table, &shown_rejects))
-    {
+    if let Err(error) = check_books(&manifest).and_then(|()| check_usable(&manifest, &table, &shown_rejects)) {
         drop(scratch);
         tasks.folder.abandon()?;
         return Err(error);
     }
-    manifest.notices = notices(job, &manifest, &tasks.plan.passed_over);
+    manifest.notices = notices(job, &table, &manifest, &tasks.plan.passed_over);
 
     let samples = written.iter().flat_map(|(_, task)| &task.samples).collect_vec();
     let mut texts = (Format::of(table.format).sidecars)(&split_files(&manifest));
@@ -132,16 +133,14 @@ fn join_rejects(done: &[Done], scratch: &Path) -> Result<FileHash> {
 }
 
 /// Returns what each task wrote, with its folder.
-fn add_up_receipts(done: Vec<Done>, manifest: &mut Manifest) -> Vec<(PathBuf, Written)> {
-    let mut written = Vec::new();
+fn add_up_receipts(job: &Job, done: Vec<Done>, manifest: &mut Manifest) -> Result<Vec<(PathBuf, Written)>> {
+    let (mut written, mut seen) = (Vec::new(), Seen::default());
     let mut has_samples = false;
     for Done { folder, receipt, .. } in done {
-        manifest.records.add(&receipt.seen.records);
-        add_counts(&mut manifest.notes, &receipt.seen.notes);
-        add_paths(&mut manifest.unread, &receipt.seen.unread);
+        seen.add(&receipt.seen, &job.table.columns)?;
         manifest.mixture.extend(receipt.selection.mixture);
         if let Some(mut task) = receipt.written {
-            manifest.records.kept += task.records;
+            seen.add(&Seen { inputs: std::mem::take(&mut task.taken), ..Seen::default() }, &job.table.columns)?;
             manifest.has_date_like_text |= task.has_date_like_text;
             // The report shows those of one task.
             if has_samples {
@@ -151,19 +150,26 @@ fn add_up_receipts(done: Vec<Done>, manifest: &mut Manifest) -> Vec<(PathBuf, Wr
             written.push((folder, task));
         }
     }
-    written
+    manifest.inputs = seen.summaries(job, &limits(job.recipe.max_length.map(usize::from)));
+    for input in &manifest.inputs {
+        manifest.records.add(&input.records);
+    }
+    (manifest.notes, manifest.unread) = (seen.notes, seen.unread);
+    Ok(written)
 }
 
 /// Every record and token that went in must have come out somewhere.
-fn check_books(manifest: &Manifest, written: &[(PathBuf, Written)]) -> Result<()> {
-    let Records { read, kept, dropped, rejected, .. } = manifest.records;
+fn check_books(manifest: &Manifest) -> Result<()> {
     let help = "its work files may have been damaged; they are cleared, so run it again";
-    if read != kept + dropped + rejected {
-        bail!(
-            "the books do not balance: {read} records were read, but {kept} written, {dropped} dropped and {rejected} rejected\n  help: {help}"
-        );
+    for input in &manifest.inputs {
+        let (name, Records { read, kept, dropped, rejected, .. }) = (&input.name, &input.records);
+        if *read != kept + dropped + rejected {
+            bail!(
+                "the books do not balance: {read} records of {name} were read, but {kept} written, {dropped} dropped and {rejected} rejected\n  help: {help}"
+            );
+        }
     }
-    let taken: u64 = written.iter().map(|(_, task)| task.tokens_taken).sum();
+    let taken: u64 = manifest.inputs.iter().map(|input| input.tokens).sum();
     let placed = manifest.totals.tokens + manifest.totals.dropped_tokens;
     if taken != placed {
         bail!("the books do not balance: the kept records have {taken} tokens, but the rows {placed}\n  help: {help}");
@@ -183,6 +189,7 @@ fn name_shards(manifest: &mut Manifest, written: &[(PathBuf, Written)]) -> Vec<(
         }
         let (name, split) = (&task.split, manifest.splits.entry(task.split.clone()).or_default());
         split.totals.add(&task.totals);
+        split.shard_rows.extend(&task.shard_rows);
         for files in &task.shards {
             let stem = format!(
                 "{}/{name}-{:05}-of-{:05}",
@@ -252,16 +259,19 @@ fn check_usable(manifest: &Manifest, table: &OutputSchema, rejects: &[serde_json
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::manifest::InputSummary;
 
     #[test]
     fn a_record_or_a_token_that_came_out_nowhere_fails_the_run() {
         let released = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/released/v1/jsonl");
         let mut manifest = Manifest::load(&released).unwrap();
-        let taken = |tokens_taken| [(PathBuf::new(), Written { tokens_taken, ..Written::default() })];
-        let tokens = manifest.totals.tokens;
-        assert!(check_books(&manifest, &taken(tokens)).is_ok());
-        assert!(check_books(&manifest, &taken(tokens + 1)).is_err());
-        manifest.records.kept -= 1;
-        assert!(check_books(&manifest, &taken(tokens)).is_err());
+        let (records, tokens) = (manifest.records.clone(), manifest.totals.tokens);
+        manifest.inputs = vec![InputSummary { records, tokens, ..InputSummary::default() }];
+        assert!(check_books(&manifest).is_ok());
+        manifest.inputs[0].tokens += 1;
+        assert!(check_books(&manifest).is_err());
+        manifest.inputs[0].tokens -= 1;
+        manifest.inputs[0].records.kept -= 1;
+        assert!(check_books(&manifest).is_err());
     }
 }

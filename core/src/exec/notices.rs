@@ -2,12 +2,16 @@
 
 use itertools::Itertools;
 
+use crate::config::Portion;
 use crate::manifest::Manifest;
 use crate::processor::{Kind, Vocabulary};
 use crate::resolve::Job;
+use crate::write::OutputSchema;
 
-pub fn notices(job: &Job, manifest: &Manifest, passed_over: &[String]) -> Vec<String> {
-    let (recipe, mut notices) = (&job.recipe, Vec::new());
+pub fn notices(job: &Job, table: &OutputSchema, manifest: &Manifest, passed_over: &[String]) -> Vec<String> {
+    let (recipe, mut notices) = (&job.recipe, job.replacements.clone());
+    let unfilled = table.kept_names_without_values();
+    notices.extend(unfilled.map(|name| format!("no record has a value for `{name}`, which `output.keep` names")));
     if let Some(model) = &job.model {
         let (tokenizer, stops) = (&model.tokenizer, job.stops());
         for (input, _) in
@@ -42,6 +46,15 @@ pub fn notices(job: &Job, manifest: &Manifest, passed_over: &[String]) -> Vec<St
     }
     let empty = recipe.split.keys().filter(|name| !manifest.splits.contains_key(*name));
     notices.extend(empty.map(|name| format!("the split `{name}` got no rows, so it has no file")));
+    for (name, portion) in &recipe.split {
+        if let (Portion::Count(count), Some(split)) = (portion, manifest.splits.get(name))
+            && split.totals.samples < *count
+        {
+            notices.push(format!(
+                "the split `{name}` is short of {count}, since records that share a prompt stay together"
+            ));
+        }
+    }
     notices.extend(
         (recipe.mixes() && !recipe.shuffle)
             .then(|| "the inputs follow one another; `shuffle: true` interleaves them".into()),

@@ -1,12 +1,16 @@
 //! What a finished task says of its work.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::stamp::Stamp;
-use crate::manifest::{Counts, FileHash, Histogram, Records, Totals, add_counts, add_paths};
+use crate::lengths::LengthCounts;
+use crate::manifest::{Counts, FileHash, Histogram, InputSummary, Records, Totals, add_counts, add_paths};
 use crate::processor::Column;
 use crate::read::{Digest, Part};
+use crate::resolve::Job;
 use crate::select::Selection;
 use crate::show::RowView;
 use crate::write::Facts;
@@ -27,7 +31,7 @@ pub struct Receipt {
 /// What is known of some records.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Seen {
-    pub records: Records,
+    pub inputs: BTreeMap<usize, InputSeen>,
     pub notes: Counts,
     pub unread: Counts,
     pub facts: Facts,
@@ -35,10 +39,45 @@ pub struct Seen {
 
 impl Seen {
     pub fn add(&mut self, more: &Self, columns: &[Column]) -> Result<()> {
-        self.records.add(&more.records);
+        for (input, more) in &more.inputs {
+            self.inputs.entry(*input).or_default().add(more);
+        }
         add_counts(&mut self.notes, &more.notes);
         add_paths(&mut self.unread, &more.unread);
         self.facts.add(&more.facts, columns)
+    }
+
+    pub fn summaries(&self, job: &Job, limits: &[u64]) -> Vec<InputSummary> {
+        let (mut summaries, nothing) = (Vec::new(), InputSeen::default());
+        for (input, keys) in job.recipe.input.iter().enumerate() {
+            let InputSeen { records, samples, tokens, lengths } = self.inputs.get(&input).unwrap_or(&nothing);
+            summaries.push(InputSummary {
+                name: keys.title().to_owned(),
+                records: records.clone(),
+                samples: *samples,
+                tokens: *tokens,
+                lengths: lengths.summary(limits),
+            });
+        }
+        summaries
+    }
+}
+
+/// Each count is made where it happens: `records.kept`, `samples` and `tokens` as rows are written.
+#[derive(Default, Serialize, Deserialize)]
+pub struct InputSeen {
+    pub records: Records,
+    pub samples: u64,
+    pub tokens: u64,
+    pub lengths: LengthCounts,
+}
+
+impl InputSeen {
+    pub fn add(&mut self, more: &Self) {
+        self.records.add(&more.records);
+        self.samples += more.samples;
+        self.tokens += more.tokens;
+        self.lengths.add(&more.lengths);
     }
 }
 
@@ -57,10 +96,9 @@ pub struct Written {
     pub split: String,
     /// The files of each shard, in the task's folder.
     pub shards: Vec<Vec<FileHash>>,
-    /// The records that have a row here, and in no earlier task.
-    pub records: u64,
-    /// Before packing.
-    pub tokens_taken: u64,
+    pub shard_rows: Vec<u64>,
+    /// Before packing. A record is counted by the first task that has a row of it.
+    pub taken: BTreeMap<usize, InputSeen>,
     pub has_date_like_text: bool,
     pub totals: Totals,
     pub lengths: Histogram,

@@ -9,6 +9,7 @@ use super::options::Stage;
 use super::plan::unit_bytes;
 use super::receipt::Receipt;
 use super::tasks::Tasks;
+use crate::config::RecipeError;
 use crate::processor::Reject;
 use crate::select::{Dropped, Entry, Selector, SliceSize};
 use crate::stream::rejects;
@@ -19,7 +20,7 @@ pub fn select(tasks: &Tasks) -> Result<()> {
     let encoded = tasks.receipts(Stage::Encode)?;
     for Receipt { seen, .. } in &encoded {
         receipt.seen.facts.add(&seen.facts, &job.table.columns)?;
-        records += seen.records.read - seen.records.dropped - seen.records.rejected;
+        records += seen.inputs.values().map(|input| input.records.left()).sum::<u64>();
     }
     let lines_before = tasks.lines_before(&encoded);
     let file = |entry: &Entry| &tasks.plan.files[entry.source as usize].source.name;
@@ -32,6 +33,7 @@ pub fn select(tasks: &Tasks) -> Result<()> {
                 json!({"duplicate_of": {"file": file(&original), "line": line(&original)}}),
             ),
             Dropped::Contaminated(reject) => (reject, json!({})),
+            Dropped::NotInSample => (Reject::dropped("not_in_sample"), json!({})),
             Dropped::NotInMixture => (Reject::dropped("not_in_mixture"), json!({})),
         };
         rejects::write_line(out, file(entry), line(entry), &reject, more).map(|()| reject)
@@ -39,10 +41,20 @@ pub fn select(tasks: &Tasks) -> Result<()> {
     let (recipe, spools) = (&job.recipe, &tasks.spools()?);
     let selector = Selector { recipe, evaluation: job.evaluation(), spools, records, folder: draft.path(), report };
     let (selection, losses) =
-        selector.select(SliceSize { bytes: unit_bytes(recipe), rows_together: job.rows_together() })?;
+        match selector.select(SliceSize { bytes: unit_bytes(recipe), rows_together: job.rows_together() }) {
+            // The work of a recipe that has to change would only stand in the next run's way.
+            Err(error) if error.is::<RecipeError>() => {
+                drop(draft);
+                tasks.folder.abandon()?;
+                return Err(error);
+            }
+            selected => selected?,
+        };
     receipt.selection = selection;
     for lost in losses {
-        receipt.seen.records.add(&lost.records);
+        for (input, records) in &lost.records {
+            receipt.seen.inputs.entry(*input).or_default().records.add(records);
+        }
         receipt.rejects.push(lost.file);
     }
     draft.seal(&receipt, Vec::new())

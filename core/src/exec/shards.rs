@@ -19,8 +19,8 @@ pub struct ShardWriter<'j> {
     schema: &'j OutputSchema,
     folder: PathBuf,
     open: Option<OpenShard>,
-    /// The files of each shard that is closed.
-    closed: Vec<Vec<FileHash>>,
+    /// The files and the rows of each shard that is closed.
+    closed: Vec<(Vec<FileHash>, u64)>,
 }
 
 impl<'j> ShardWriter<'j> {
@@ -52,12 +52,12 @@ impl<'j> ShardWriter<'j> {
 
     fn close(&mut self) -> Result<()> {
         if let Some(open) = self.open.take() {
-            self.closed.push(open.shard.close()?);
+            self.closed.push((open.shard.close()?, open.rows));
         }
         Ok(())
     }
 
-    pub fn finish(&mut self) -> Result<Vec<Vec<FileHash>>> {
+    pub fn finish(&mut self) -> Result<Vec<(Vec<FileHash>, u64)>> {
         self.close()?;
         Ok(std::mem::take(&mut self.closed))
     }

@@ -1,15 +1,17 @@
 //! The end of a task's line: its rows are counted, gathered into blocks, encoded, and appended to shards.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Mutex;
 
 use anyhow::Result;
 
 use super::blocks::{BlockCutter, RowBlock};
-use super::receipt::Written;
+use super::receipt::{InputSeen, Written};
 use super::shards::ShardWriter;
+use crate::layout::trained_tokens;
 use crate::manifest::{Histogram, Totals, add_counts, histogram_bucket};
-use crate::processor::{IGNORED, Kind, Rows, TRAINED};
+use crate::processor::{Rows, TRAINED};
 use crate::resolve::Job;
 use crate::show::RowView;
 use crate::threads::locked;
@@ -21,22 +23,27 @@ const TOKENS_SHOWN: usize = 800;
 /// Rows before packing, counted on the thread that made them.
 pub struct Samples {
     pub rows: Rows,
-    /// The records that are counted with these rows.
-    records: u64,
-    tokens: u64,
+    taken: BTreeMap<usize, InputSeen>,
     lengths: Histogram,
 }
 
 impl Samples {
-    pub fn new(rows: Rows, records: u64) -> Self {
-        let (mut tokens, mut lengths) = (0, Histogram::new());
+    pub fn new(rows: Rows, input_of_row: impl Fn(usize) -> usize) -> Self {
+        let (mut taken, mut lengths) = (BTreeMap::<usize, InputSeen>::new(), Histogram::new());
         for row in 0..rows.len() {
-            tokens += rows.sequences(row).map(|tokens| tokens.len() as u64).sum::<u64>();
+            let input = taken.entry(input_of_row(row)).or_default();
+            input.samples += 1;
+            input.tokens += rows.sequences(row).map(|tokens| tokens.len() as u64).sum::<u64>();
             if let Some(longest) = rows.sequences(row).map(<[u32]>::len).max() {
                 *lengths.entry(histogram_bucket(longest as u64)).or_default() += 1;
             }
         }
-        Self { rows, records, tokens, lengths }
+        Self { rows, taken, lengths }
+    }
+
+    /// These records are kept once the rows are written.
+    pub fn count_records(&mut self, input: usize, records: u64) {
+        self.taken.entry(input).or_default().records.kept += records;
     }
 }
 
@@ -53,12 +60,7 @@ fn count(table: &OutputSchema, rows: &Rows) -> Totals {
         if cells.kind.has_tokens() {
             totals.tokens += cells.words.len() as u64;
         }
-        totals.trained_tokens += match cells.kind {
-            Kind::Target => cells.words.len(),
-            Kind::Labels => cells.words.iter().filter(|label| **label as i32 != IGNORED).count(),
-            Kind::Weights => 0,
-            _ => cells.words.iter().filter(|word| **word & TRAINED != 0).count(),
-        } as u64;
+        totals.trained_tokens += trained_tokens(cells.kind, &cells.words);
     }
     if table.columns[0].kind.is_causal() {
         // Nothing comes before a sample's first token to predict it.
@@ -96,14 +98,15 @@ impl<'j> Sink<'j> {
 
     /// Takes None after the last samples.
     pub fn gather(&self, samples: Option<Samples>) -> Vec<RowBlock> {
-        let Some(Samples { rows, records, tokens, lengths }) = samples else {
+        let Some(Samples { rows, taken, lengths }) = samples else {
             let (blocks, dropped_tokens) = locked(&self.cutter).finish();
             locked(&self.written).totals.dropped_tokens = dropped_tokens;
             return blocks;
         };
         let mut written = locked(&self.written);
-        written.records += records;
-        written.tokens_taken += tokens;
+        for (input, more) in &taken {
+            written.taken.entry(*input).or_default().add(more);
+        }
         written.totals.samples += rows.len() as u64;
         add_counts(&mut written.lengths, &lengths);
         for row in 0..rows.len().min(SAMPLES_SHOWN - written.samples.len()) {
@@ -132,7 +135,7 @@ impl<'j> Sink<'j> {
     }
 
     pub fn finish(&self) -> Result<Written> {
-        let shards = locked(&self.shards).finish()?;
-        Ok(Written { shards, ..std::mem::take(&mut *locked(&self.written)) })
+        let (shards, shard_rows) = locked(&self.shards).finish()?.into_iter().unzip();
+        Ok(Written { shards, shard_rows, ..std::mem::take(&mut *locked(&self.written)) })
     }
 }

@@ -15,6 +15,7 @@ use super::sink::Sink;
 use super::tasks::Tasks;
 use super::workers::Workers;
 use super::write::WriteTask;
+use crate::lengths::limits;
 use crate::manifest::Manifest;
 use crate::resolve::Job;
 
@@ -87,7 +88,8 @@ fn work(tasks: &Tasks, options: &RunOptions, stage: Stage, ours: &[usize], bytes
     }
     let schema = &if stage == Stage::Write { tasks.final_schema()? } else { job.table.without_weights() };
     if stage == Stage::Encode || !job.spools() {
-        let encoding = &Encoding { job, plan, schema, workers: Workers::new(job, plan), progress };
+        let workers = Workers::new(job, plan, limits(job.recipe.max_length.map(usize::from)));
+        let encoding = &Encoding { job, plan, schema, workers, progress };
         return flow::run(ours.len(), &|index| {
             EncodeTask::open(encoding, ours[index], tasks.folder.draft(stage, ours[index])?)
         });

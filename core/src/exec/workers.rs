@@ -8,15 +8,14 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::plan::{Piece, Plan};
-use super::receipt::Seen;
+use super::receipt::{InputSeen, Seen};
 use super::sink::Samples;
 use crate::processor::Rows;
 use crate::read::NumberedBatch;
-use crate::resolve::Job;
+use crate::resolve::{Job, Whence};
 use crate::select::{Origin, Spooled};
 use crate::stream::{Worker, rejects};
 use crate::threads::locked;
-use crate::write::Facts;
 
 /// Batches are split to take about this long, so that a slow processor reaches every thread with few records.
 const TIME_FOR_BATCH: Duration = Duration::from_millis(5);
@@ -32,17 +31,19 @@ pub struct Processed {
 }
 
 pub struct Workers<'j> {
-    job: &'j Job,
-    plan: &'j Plan,
+    pub job: &'j Job,
+    pub plan: &'j Plan,
+    /// The lengths that records are held against.
+    limits: Vec<u64>,
     /// One for each thread, so that its buffers stay in that core's cache.
     each: Vec<Mutex<Option<Worker<'j>>>>,
     batch_bytes: AtomicUsize,
 }
 
 impl<'j> Workers<'j> {
-    pub fn new(job: &'j Job, plan: &'j Plan) -> Self {
+    pub fn new(job: &'j Job, plan: &'j Plan, limits: Vec<u64>) -> Self {
         let each = (0..rayon::current_num_threads()).map(|_| Mutex::new(None)).collect();
-        Self { job, plan, each, batch_bytes: AtomicUsize::new(0) }
+        Self { job, plan, limits, each, batch_bytes: AtomicUsize::new(0) }
     }
 
     /// How many bytes of records to hand over at once. No result depends on it.
@@ -69,21 +70,26 @@ impl<'j> Workers<'j> {
         let (mut rows, mut spooled, mut seen, mut lost) =
             (Rows::new(columns), Spooled::default(), Seen::default(), Vec::new());
         let mut lines_before = file.known_lines_before(piece.part);
-        let mut index = 0;
+        if job.kept.needs_lines() {
+            lines_before = Some(file.lines_before(piece.part)?);
+        }
+        let (mut index, mut counts) = (0, InputSeen::default());
         while index < batch.len() {
             let (item, rows_before) = (batch.item(index), rows.len());
             let line = item.line;
-            let seed = batch.seed(job.recipe.seed, file.number, index, lines_before.unwrap_or(0) + line);
-            let outcome = worker.record(input, item, seed, &mut rows);
+            let whence = Whence { input, file: &file.source.name, line: lines_before.unwrap_or(0) + line };
+            let seed = batch.seed(job.recipe.seed, file.number, index, whence.line);
+            let outcome = worker.record(whence, item, seed, &mut rows);
             if lines_before.is_none() && worker.host.usage.used_seed {
                 // The seed was that of a wrong line. Once more, now that it is worth counting them.
                 lines_before = Some(file.lines_before(piece.part)?);
-                worker.host.notes.forget_record();
+                worker.host.notes.rewind(0);
                 rows.truncate(rows_before);
                 continue;
             }
             let line_in_file = || anyhow::Ok(file.lines_before(piece.part)? + line);
-            seen.records.read += 1;
+            counts.records.read += 1;
+            counts.lengths.count(worker.made(input), &self.limits);
             index += 1;
             let mut kept = match outcome {
                 Ok(kept) => kept,
@@ -91,7 +97,7 @@ impl<'j> Workers<'j> {
                     return Err(rejects::error(job, input, &file.source, line_in_file()?, &reject));
                 }
                 Err(reject) => {
-                    seen.records.count_lost(&reject);
+                    counts.records.count_lost(&reject);
                     let excerpt = batch.item(index - 1).value.map(rejects::excerpt).unwrap_or_default();
                     rejects::write_line(&mut lost, &file.source.name, line, &reject, json!({"excerpt": excerpt}))?;
                     continue;
@@ -104,15 +110,17 @@ impl<'j> Workers<'j> {
                 }
             }
             if spools {
-                if let Err(clash) = Facts::of(&rows, columns).and_then(|facts| seen.facts.add(&facts, columns)) {
+                if let Err(clash) = seen.facts.see(&rows, columns) {
                     return Err(clash).context(format!("{}:{}", file.source.path.display(), line_in_file()?));
                 }
-                spooled.push(&rows, Origin { input, source: piece.file, line }, kept.keys);
+                spooled.push(&rows, job.table.traced.clone(), Origin { input, source: piece.file, line }, kept.keys);
                 rows.truncate(0);
             }
         }
         seen.notes = worker.host.notes.take();
-        let samples = Samples::new(rows, seen.records.read - seen.records.dropped - seen.records.rejected);
+        let mut samples = Samples::new(rows, |_| input);
+        samples.count_records(input, counts.records.left());
+        seen.inputs.insert(input, counts);
         Ok(Processed { samples, spooled, seen, rejects: lost })
     }
 }

@@ -49,7 +49,11 @@ impl Task for WriteTask<'_> {
     fn process(&self, picks: Vec<Pick>) -> Result<Samples> {
         let mut rows = Rows::new(self.columns);
         self.spools.reader().fetch(&picks, &mut rows)?;
-        Ok(Samples::new(rows, picks.iter().map(|pick| pick.counts_record).sum()))
+        let mut samples = Samples::new(rows, |row| picks[row].input as usize);
+        for pick in &picks {
+            samples.count_records(pick.input as usize, pick.counts_record);
+        }
+        Ok(samples)
     }
 
     fn gather(&self, samples: Option<Samples>) -> Result<Vec<RowBlock>> {

@@ -2,11 +2,14 @@
 
 mod cells;
 mod paths;
+mod ranked;
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use minijinja::UndefinedBehavior;
+
+pub use ranked::Ranking;
 
 use crate::config::{Input, RoleName};
 use crate::example::{Ledger, Unread};
@@ -112,6 +115,11 @@ impl Mapping {
         let overruled = shapes::overruled(&given);
         mapping.hidden = given.into_iter().chain(overruled).map(String::from).chain(mapping.sources.clone()).collect();
         Ok(mapping)
+    }
+
+    /// Whether `fields` makes this field.
+    pub fn gives(&self, name: &str) -> bool {
+        self.wanted.iter().any(|(given, _)| given == name)
     }
 
     /// Whether a Jinja string reads this field.

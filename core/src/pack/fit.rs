@@ -78,7 +78,10 @@ impl Fit {
         let room = self.max_length.saturating_sub(first_frame.0 + first_frame.1).max(1);
         let (splits, first) = (is_long && self.overflow == Overflow::Split, out.len());
         for piece in 0..if splits { (longest - first_frame.0 - first_frame.1).div_ceil(room) } else { 1 } {
-            for (to, from) in out.columns.iter_mut().zip(&rows.columns) {
+            for (column, from) in rows.columns.iter().enumerate() {
+                // The columns that the engine adds stand before the weights, and are filled later.
+                let place = if from.kind == Kind::Weights { out.columns.len() - 1 } else { column };
+                let to = &mut out.columns[place];
                 let frame = if from.kind == Kind::Labels { first_frame } else { frame(from.kind, tokenizer) };
                 let room = self.max_length.saturating_sub(frame.0 + frame.1).max(1);
                 match from.kind {
@@ -92,8 +95,11 @@ impl Fit {
                 }
             }
             // Another input may have weights.
-            for to in &mut out.columns[rows.columns.len()..] {
-                to.end();
+            let count = out.len();
+            if let Some(weights) =
+                out.columns.last_mut().filter(|last| last.kind == Kind::Weights && last.ends.len() < count)
+            {
+                weights.end();
             }
         }
         let last = out.len() - 1;

@@ -10,8 +10,8 @@ use crate::processor::{Kind, Rows, random};
 const WINDOW_ROWS: usize = 256;
 const WINDOW_TOKENS: std::ops::RangeInclusive<usize> = 1 << 18..=1 << 23;
 
-/// A sample is its tokens, and any columns that run beside them, such as weights. A packed row has the same columns, and
-/// then the length of each of its samples.
+/// A sample is its tokens, the JSON values that are kept with it, and its weights. A packed row has the same columns, each
+/// kept one as a list, and then the length of each of its samples.
 pub struct Packer {
     method: Pack,
     length: usize,
@@ -28,13 +28,18 @@ struct Placement {
 }
 
 fn emit(samples: &Rows, members: impl IntoIterator<Item = usize>, out: &mut Rows) {
-    for member in members {
+    for (place, member) in members.into_iter().enumerate() {
         for (to, from) in out.columns.iter_mut().zip(&samples.columns) {
             to.words.extend_from_slice(from.words(member));
+            if !to.kind.has_words() {
+                to.bytes.push(if place == 0 { b'[' } else { b',' });
+                to.bytes.extend_from_slice(Some(from.bytes(member)).filter(|json| !json.is_empty()).unwrap_or(b"null"));
+            }
         }
         out.columns[samples.columns.len()].words.push(samples.columns[0].words(member).len() as u32);
     }
     for cells in &mut out.columns {
+        cells.bytes.extend((!cells.kind.has_words()).then_some(b']'));
         cells.end();
     }
 }
@@ -57,6 +62,7 @@ impl Packer {
     fn wait(&mut self, rows: &Rows, row: usize, stretch: std::ops::Range<usize>) {
         for (to, from) in self.waiting.columns.iter_mut().zip(&rows.columns) {
             match from.words(row).get(stretch.clone()) {
+                _ if !to.kind.has_words() => to.bytes.extend_from_slice(from.bytes(row)),
                 Some(words) => to.words.extend_from_slice(words),
                 None => to.words.extend(std::iter::repeat_n(1f32.to_bits(), stretch.len())),
             }

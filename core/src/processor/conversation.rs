@@ -193,6 +193,12 @@ impl<'a> Message<'a> {
     }
 }
 
+/// Each user's turn with all that answers it.
+pub fn rounds<'m, 'a>(messages: &'m [Message<'a>]) -> impl Iterator<Item = &'m [Message<'a>]> {
+    let answers = |role| matches!(role, Role::Assistant | Role::Tool | Role::Other);
+    messages.chunk_by(move |before, next| !answers(before.role) || answers(next.role))
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Conversation<'a> {
     pub messages: Vec<Message<'a>>,

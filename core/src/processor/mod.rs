@@ -2,17 +2,19 @@
 
 mod conversation;
 mod host;
+mod kept;
 pub mod names;
 mod record;
 mod reject;
 mod rows;
 pub mod testing;
 
-pub use conversation::{Conversation, Message, Part, Role, THINK_CLOSES, THINK_OPENS, Weight};
+pub use conversation::{Conversation, Message, Part, Role, THINK_CLOSES, THINK_OPENS, Weight, rounds};
 pub use host::{Chat, Host, Specials, Vocabulary};
+pub use kept::{ALL_FIELDS, KeptField, KeptType, kept_cell, kept_text};
 pub use names::same_name;
 pub(crate) use record::not_text;
-pub use record::{Record, Value, as_text, field, float_text, json_text, object, parse_json};
+pub use record::{Record, Value, as_text, field, float_text, json_text, object, parse_json, set_member};
 pub use reject::{Reject, Verdict};
 pub use rows::{Cell, Cells, Column, IGNORED, Kind, Rows, TRAINED};
 

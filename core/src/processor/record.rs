@@ -160,6 +160,15 @@ pub fn object<'a, K: Into<Cow<'a, str>>>(entries: impl IntoIterator<Item = (K, V
     Value::Object(Arc::new(entries.into_iter().map(|(key, value)| (key.into(), value)).collect()))
 }
 
+/// Gives an object's member a value, in its place if it has one.
+pub fn set_member<'a>(entries: &mut Vec<(Cow<'a, str>, Value<'a>)>, name: impl Into<Cow<'a, str>>, value: Value<'a>) {
+    let name = name.into();
+    match entries.iter_mut().rfind(|(key, _)| *key == name) {
+        Some((_, old)) => *old = value,
+        None => entries.push((name, value)),
+    }
+}
+
 /// JSON with the spaces that Python's `json.dumps` writes, non-ASCII unescaped, and null for what is not a number.
 pub fn json_text(value: &Value) -> String {
     fn write(value: &Value, out: &mut Vec<u8>) {

@@ -1,5 +1,7 @@
 use std::ops::Range;
 
+use super::record::Value;
+
 /// Set on a token id to train on it. Id and mask share a word, so no cut or pack can part them.
 pub const TRAINED: u32 = 1 << 31;
 /// The label that trainers skip.
@@ -142,6 +144,19 @@ impl Cells {
 
     pub fn text(&self, row: usize) -> &str {
         std::str::from_utf8(self.bytes(row)).unwrap_or_default()
+    }
+
+    /// Any cell but one of words, as a JSON value. Text that is empty is null.
+    pub fn value(&self, row: usize) -> Value<'_> {
+        let bytes = self.bytes(row);
+        match (self.kind, bytes.try_into()) {
+            _ if bytes.is_empty() => Value::Null,
+            (Kind::Int, Ok(number)) => Value::Int(i64::from_ne_bytes(number)),
+            (Kind::Float, Ok(number)) => Value::Float(f64::from_ne_bytes(number)),
+            (Kind::Bool, _) => Value::Bool(bytes != [0]),
+            (Kind::Text, _) => Value::Str(self.text(row).into()),
+            _ => Value::parse(bytes, true).unwrap_or(Value::Null),
+        }
     }
 
     /// Closes the cell made of what was appended since the last one.

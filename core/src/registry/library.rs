@@ -93,14 +93,13 @@ fn entry(table: Table) -> Result<Entry> {
     // SAFETY: a table's texts live as long as the library.
     let text = |text| unsafe { FROM_PLUGIN.text(text) }.context("a processor's description is not UTF-8");
     let schema = Some(text(fields.options_schema)?).filter(|schema| !schema.is_empty()).unwrap_or("{}");
-    Ok(Entry {
-        name: text(fields.name)?.into(),
-        about: text(fields.about)?.into(),
-        library: None,
-        options: serde_json::from_str(schema).context("a processor's options schema is not JSON")?,
-        tokenizes: fields.tokenizes != 0,
-        create: Box::new(move |options, vocabulary| Ok(Box::new(Loaded::create(table, takes, options, vocabulary)?))),
-    })
+    Ok(Entry::new(
+        (text(fields.name)?, text(fields.about)?),
+        serde_json::from_str(schema).context("a processor's options schema is not JSON")?,
+        fields.tokenizes != 0,
+        takes,
+        Box::new(move |options, vocabulary| Ok(Box::new(Loaded::create(table, takes, options, vocabulary)?))),
+    ))
 }
 
 struct Loaded {

@@ -23,13 +23,9 @@ pub struct Registry {
 impl Registry {
     /// The processors that `register!` linked into this program.
     pub fn linked() -> Self {
-        let entry = |factory: &Factory| Entry {
-            name: factory.name.into(),
-            about: factory.about.into(),
-            library: None,
-            options: (factory.schema)(),
-            tokenizes: factory.tokenizes,
-            create: Box::new(factory.create),
+        let entry = |factory: &Factory| {
+            let Factory { name, about, tokenizes, takes, schema, create } = *factory;
+            Entry::new((name, about), schema(), tokenizes, takes, Box::new(create))
         };
         let mut entries: Vec<Entry> = inventory::iter::<Factory>.into_iter().map(entry).collect();
         entries.sort_by(|a, b| a.name.cmp(&b.name));
@@ -37,6 +33,7 @@ impl Registry {
     }
 
     /// Adds a plugin's processors, and returns the file that `path` led to. Loading runs the library's code.
+    /// A processor takes the place of a linked one of the same name.
     pub fn load(&mut self, path: &Path) -> Result<PathBuf> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let decorated = [
@@ -56,6 +53,10 @@ impl Registry {
             return Ok(file.to_owned());
         }
         for entry in library::load(&real).with_context(|| format!("cannot load the plugin {}", file.display()))? {
+            let replaces_built_in = self.get(&entry.name).is_ok_and(|taken| taken.library.is_none());
+            if replaces_built_in {
+                self.entries.retain(|known| known.name != entry.name);
+            }
             if let Ok(taken) = self.get(&entry.name) {
                 bail!(
                     "the plugin {} has a processor `{}`, but that name is taken ({})",
@@ -64,7 +65,7 @@ impl Registry {
                     taken.origin()
                 );
             }
-            self.entries.push(Entry { library: Some(file.to_owned()), ..entry });
+            self.entries.push(Entry { library: Some(file.to_owned()), replaces_built_in, ..entry });
         }
         Ok(file.to_owned())
     }

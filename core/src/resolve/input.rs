@@ -4,21 +4,25 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use crate::config::{Named, Overflow, Pack, Recipe, RecipeError};
+use super::kept::KeptFields;
+use crate::config::{End, Named, Overflow, Pack, Recipe, RecipeError};
 use crate::example::{Example, Ledger, Shape};
 use crate::layout::Layout;
-use crate::mapping::Mapping;
+use crate::mapping::{Mapping, Ranking};
 use crate::pack::Fit;
 use crate::processor::names::among;
-use crate::processor::{Column, Instance, Kind, Record, Reject, Vocabulary};
+use crate::processor::{ALL_FIELDS, Column, Instance, Kind, Record, Reject, Vocabulary};
 use crate::read::ColumnFilter;
-use crate::registry::Registry;
+use crate::registry::{Entry, Registry};
 use crate::shapes::{self, DOCUMENTS};
 use crate::steps::{ProseFinder, Steps};
 
 /// How one input's records are processed.
 pub struct InputPipeline {
     pub mapping: Mapping,
+    /// Makes pairs of scored replies.
+    pub ranking: Option<Ranking>,
+    pub steps: Steps,
     pub processor: Box<dyn Instance>,
     /// How errors name the processor.
     pub label: String,
@@ -28,10 +32,12 @@ pub struct InputPipeline {
     pub own_fields: Vec<String>,
     /// Those of them that it does not merely pass to a column that is not written.
     pub kept_fields: Vec<String>,
-    /// The fields that the steps' conditions and `dedup` read.
+    /// The fields that the steps' conditions, `dedup` and `output.keep` read.
     pub condition_fields: Vec<String>,
     pub loads_column: ColumnFilter,
     pub fit: Fit,
+    /// With `overflow: turns`, the end of a conversation that stays.
+    pub keeps_rounds: Option<End>,
 }
 
 /// The processor of an input, and its key in the recipe.
@@ -52,10 +58,16 @@ impl InputPipeline {
         input: usize,
         registry: &Registry,
         vocabulary: &dyn Vocabulary,
-        steps: &Steps,
+        kept: &KeptFields,
     ) -> Result<Self> {
         let (Named { name, options }, key) = processor_of(recipe, input);
-        let processor = registry.create(name, options, vocabulary).map_err(|error| {
+        let (entry, mut own_options) = (registry.get(name)?, options.clone());
+        let ranking = match entry.takes_ranking {
+            true => Ranking::take_from(&mut own_options)
+                .map_err(|problem| recipe.error(&format!("{key}.{name}"), problem))?,
+            false => None,
+        };
+        let processor = registry.create(name, &own_options, vocabulary).map_err(|error| {
             // The first name in backticks after the processor's own is the option, or its value.
             let problem = error.to_string();
             let named = problem.split('`').nth(3).unwrap_or_default();
@@ -65,14 +77,23 @@ impl InputPipeline {
         })?;
         let (takes, columns, own_fields) = (processor.takes(), processor.columns(), processor.fields());
         let mapping = mapping(recipe, &format!("input[{input}]"), &recipe.input[input])?;
+        let steps = Steps::new(recipe, input)?;
         let mut condition_fields = steps.fields();
-        for path in recipe.dedup.iter().flat_map(|dedup| dedup.on()) {
+        let compared = recipe.dedup.iter().flat_map(|dedup| dedup.on()).map(String::as_str);
+        for path in compared.chain(kept.paths()) {
             condition_fields.extend([path, path.split('.').next().unwrap_or(path)].map(String::from));
         }
+        if ranking.is_some() {
+            condition_fields.extend(Ranking::SCORES.map(String::from));
+        }
+        let keeps_rounds = kept_rounds(recipe, entry, takes, Layout::of(&columns))?;
         Ok(Self {
             loads_column: column_filter(takes, &own_fields, &mapping, &condition_fields),
             fit: fit(recipe, &columns)?,
-            label: registry.get(name)?.label(),
+            keeps_rounds,
+            ranking,
+            steps,
+            label: entry.label(),
             kept_fields: own_fields.clone(),
             condition_fields,
             mapping,
@@ -81,6 +102,11 @@ impl InputPipeline {
             columns,
             own_fields,
         })
+    }
+
+    /// Whether the processor passes a field on.
+    pub fn keeps(&self, name: &str) -> bool {
+        among(&self.kept_fields, name) || self.kept_fields.iter().any(|kept| kept == ALL_FIELDS)
     }
 
     /// The example that the processor takes. For one that takes any record, this cannot fail.
@@ -139,9 +165,29 @@ fn column_filter(takes: Shape, own_fields: &[String], mapping: &Mapping, conditi
     })
 }
 
+fn kept_rounds(recipe: &Recipe, entry: &Entry, takes: Shape, layout: Layout) -> Result<Option<End>, RecipeError> {
+    let is_chat = matches!(takes, Shape::Conversation | Shape::Pair | Shape::Prompt);
+    if recipe.overflow != Some(Overflow::Turns) || !is_chat {
+        return Ok(None);
+    }
+    if entry.library.is_some() {
+        let problem = format!("{} reads records itself, so their rounds cannot be chosen for it", entry.label());
+        return Err(recipe.error("overflow", problem));
+    }
+    match recipe.turns.map(|turns| turns.keep) {
+        Some(End::First) if layout != Layout::Causal => {
+            Err(recipe.error("turns", format!("{} needs the last round\n  help: write `keep: last`", entry.label())))
+        }
+        Some(end) => Ok(Some(end)),
+        None => Ok(Some(if layout == Layout::Causal { End::First } else { End::Last })),
+    }
+}
+
 fn fit(recipe: &Recipe, columns: &[Column]) -> Result<Fit, RecipeError> {
     let (layout, can_split) = (Layout::of(columns), matches!(columns[0].kind, Kind::Document | Kind::Passage));
-    let overflow = recipe.overflow.unwrap_or(if can_split { Overflow::Split } else { Overflow::Drop });
+    // What still is too long after `turns`, and text that has no turns, go the usual way.
+    let asked = recipe.overflow.filter(|overflow| *overflow != Overflow::Turns);
+    let overflow = asked.unwrap_or(if can_split { Overflow::Split } else { Overflow::Drop });
     let joins = matches!(recipe.pack, Some(Pack::Concat { .. }));
     let holds_text = columns.iter().any(|column| ["prompt", "completion"].contains(&&*column.name));
     let problem = match overflow {

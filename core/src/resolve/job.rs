@@ -9,13 +9,13 @@ use serde_json::json;
 use super::chat_tokenizer::{ChatTokenizer, DEFAULT_DATE, vocabulary};
 use super::evaluation::evaluation;
 use super::input::{InputPipeline, processor_of, shared_columns};
-use crate::config::{ControlTokens, PadTo, Recipe};
+use super::kept::KeptFields;
+use crate::config::{ControlTokens, Overflow, PadTo, Recipe};
 use crate::manifest::{FileHash, Fingerprints, Identity, InputFingerprint, Manifest, RESULTS_VERSION};
 use crate::pack::isolation;
 use crate::processor::Kind;
 use crate::registry::Registry;
 use crate::select::ContaminationIndex;
-use crate::steps::Steps;
 use crate::targets::{Advice, Rendering, output_schema, trainer};
 use crate::tokenizer::Tokenizer;
 use crate::write::OutputSchema;
@@ -24,10 +24,12 @@ pub struct Job {
     pub recipe: Recipe,
     pub model: Option<ChatTokenizer>,
     pub(crate) inputs: Vec<InputPipeline>,
-    pub(crate) steps: Steps,
+    pub(crate) kept: KeptFields,
     pub(crate) table: OutputSchema,
     evaluation: OnceLock<ContaminationIndex>,
     plugins: Vec<FileHash>,
+    /// A notice for each plugin that the recipe uses in place of a built-in processor.
+    pub(crate) replacements: Vec<String>,
 }
 
 impl Job {
@@ -40,15 +42,19 @@ impl Job {
                 .map_err(|error| recipe.error(&format!("plugins[{index}]"), error))?;
             plugins.push(FileHash::of(&file, name)?);
         }
+        let mut replacements = Vec::new();
         for (named, key) in (0..recipe.input.len()).map(|input| processor_of(recipe, input)) {
             let entry =
                 registry.get(&named.name).map_err(|error| recipe.error(&format!("{key}.{}", named.name), error))?;
+            if entry.replaces_built_in {
+                replacements.push(format!("{} takes the place of the built-in one", entry.label()));
+            }
             ensure!(
                 !entry.tokenizes || recipe.tokenizer.is_some(),
                 recipe.error(&key, format!("missing key `tokenizer`, which {} needs", entry.label()))
             );
         }
-        let steps = Steps::new(recipe)?;
+        let kept = KeptFields::new(recipe)?;
         let load = |keys| ChatTokenizer::load(keys, &recipe.origin.base, recipe.control_tokens == ControlTokens::Parse);
         let model = recipe
             .tokenizer
@@ -58,10 +64,15 @@ impl Job {
             .map_err(|(key, error)| recipe.error(&format!("tokenizer.{key}"), error))?;
         let vocabulary = vocabulary(model.as_ref());
         let mut inputs = (0..recipe.input.len())
-            .map(|input| InputPipeline::new(recipe, input, &registry, vocabulary, &steps))
+            .map(|input| InputPipeline::new(recipe, input, &registry, vocabulary, &kept))
             .collect::<Result<Vec<_>>>()?;
-        let table =
-            output_schema(recipe, shared_columns(recipe, &inputs)?, model.as_ref().map(|model| &model.tokenizer))?;
+        ensure!(
+            recipe.overflow != Some(Overflow::Turns) || inputs.iter().any(|pipeline| pipeline.keeps_rounds.is_some()),
+            recipe.error("overflow", "this processor takes no conversations\n  help: use `drop` or `truncate`")
+        );
+        let kept_columns = kept.names().map(String::from).zip(kept.types()).collect();
+        let tokenizer = model.as_ref().map(|model| &model.tokenizer);
+        let table = output_schema(recipe, shared_columns(recipe, &inputs)?, kept_columns, tokenizer)?;
         for pipeline in &mut inputs {
             pipeline.kept_fields.retain(|name| !table.leaves_out(name));
         }
@@ -85,7 +96,16 @@ impl Job {
                 format!("the model {leak}, so packed samples would see each other in this trainer\n  help: {help}")
             ));
         }
-        Ok(Self { recipe: recipe.clone(), model, inputs, steps, table, evaluation: OnceLock::new(), plugins })
+        Ok(Self {
+            recipe: recipe.clone(),
+            model,
+            inputs,
+            kept,
+            table,
+            evaluation: OnceLock::new(),
+            plugins,
+            replacements,
+        })
     }
 
     /// The evaluation set may be large, so it is read only once there are records to hold against it.
@@ -113,11 +133,10 @@ impl Job {
     /// Whether rows wait in spools until the whole corpus is known, rather than going straight to shards.
     pub(crate) fn spools(&self) -> bool {
         let recipe = &self.recipe;
-        let has_optional = self.table.columns.iter().any(|column| column.optional || column.kind == Kind::Nested);
+        let draws = recipe.input.iter().any(|input| input.sample.is_some() || input.repeat.is_some());
         let selects =
             recipe.dedup.is_some() || recipe.decontaminate.is_some() || recipe.mixes() || !recipe.split.is_empty();
-        let counts_rows = trainer(self.table.target).numbers_rows || self.rows_together() > 1;
-        selects || recipe.shuffle || has_optional || counts_rows
+        selects || draws || recipe.shuffle || self.table.needs_facts() || self.rows_together() > 1
     }
 
     /// A task writes a multiple of this many samples, so that shards of a set length and batches that are padded together
@@ -144,6 +163,7 @@ impl Job {
         let overflows: Vec<_> = self.inputs.iter().map(|pipeline| pipeline.fit.overflow).collect();
         recipe["overflow"] = match overflows.iter().all_equal_value() {
             _ if self.recipe.max_length.is_none() => json!(null),
+            _ if self.recipe.overflow == Some(Overflow::Turns) => json!(Overflow::Turns),
             Ok(shared) => json!(shared),
             Err(_) => json!(overflows),
         };

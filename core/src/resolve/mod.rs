@@ -4,9 +4,11 @@ mod chat_tokenizer;
 mod evaluation;
 mod input;
 mod job;
+mod kept;
 mod records;
 
 pub use chat_tokenizer::{ChatTokenizer, vocabulary};
 pub use input::InputPipeline;
 pub use job::Job;
+pub use kept::Whence;
 pub use records::{each_text, holds_no_data, list};

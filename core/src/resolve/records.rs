@@ -26,6 +26,10 @@ pub fn map_records<T: Send>(
     map: impl Fn(&Record) -> T + Sync,
     mut take: impl FnMut(&Source, u64, T),
 ) -> Result<()> {
+    if input.sample.is_some() || input.repeat.is_some() || !input.steps.is_empty() {
+        let problem = "`sample`, `repeat` and `steps` are for the inputs of a run, and this one is read whole";
+        return Err(recipe.error(key, problem).into());
+    }
     let mapping = mapping(recipe, key, input)?;
     let map_batch = |(source, batch): &(Source, NumberedBatch)| {
         let mut results = Vec::with_capacity(batch.len());

@@ -4,29 +4,10 @@ use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
 
+use super::lots::{Stock, bucket};
 use super::spool::Entry;
-use crate::config::Recipe;
+use crate::config::{MOST_EPOCHS, Recipe};
 use crate::manifest::Share;
-
-const BUCKET_BITS: u32 = 12;
-const MOST_EPOCHS: f64 = 10_000.0;
-
-fn bucket(lot: u64) -> usize {
-    (lot >> (64 - BUCKET_BITS)) as usize
-}
-
-/// For each input, the tokens at hand, by the top bits of their rows' lots.
-pub struct Stock(Vec<Vec<u64>>);
-
-impl Stock {
-    pub fn new(recipe: &Recipe) -> Self {
-        Self(vec![vec![0; 1 << BUCKET_BITS]; recipe.input.len()])
-    }
-
-    pub fn count(&mut self, entry: &Entry, lot: u64) {
-        self.0[entry.input as usize][bucket(lot)] += entry.tokens;
-    }
-}
 
 /// What is taken of one input.
 struct Portion {
@@ -45,29 +26,24 @@ pub struct Mixture {
 }
 
 impl Mixture {
-    /// `stocks` are those of all stretches.
+    /// `stocks` count the tokens of all stretches.
     pub fn new(recipe: &Recipe, stocks: &[Stock]) -> Result<Self> {
         let weights: f64 = recipe.input.iter().filter_map(|input| input.weight).sum();
         let asked = |input: usize| recipe.input[input].weight.unwrap_or_default() / weights;
-        let at_hand = |input: usize| stocks.iter().flat_map(|stock| &stock.0[input]).sum::<u64>();
+        let at_hand = |input: usize| Stock::at_hand(stocks, input);
         let without_repeats =
             (0..recipe.input.len()).map(|input| at_hand(input) as f64 / asked(input)).fold(f64::INFINITY, f64::min);
         let total = recipe.mix.and_then(|mix| mix.tokens).map_or(without_repeats, |tokens| tokens.0 as f64);
         let mut portions = Vec::new();
         for (input, keys) in recipe.input.iter().enumerate() {
-            let name = keys.name.clone().unwrap_or(keys.path.clone());
+            let name = keys.title().to_owned();
             let (at_hand, wanted) = (at_hand(input), (total * asked(input)).round() as u64);
             ensure!(at_hand > 0, "the input {name} has no tokens left to mix");
             ensure!(
-                wanted as f64 / (at_hand as f64) <= MOST_EPOCHS,
+                wanted as f64 / (at_hand as f64) <= MOST_EPOCHS as f64,
                 "the mixture would repeat {name} over {MOST_EPOCHS} times\n  help: lower `mix.tokens`"
             );
-            let in_bucket = |bucket: usize| stocks.iter().map(|stock| stock.0[input][bucket]).sum::<u64>();
-            let (mut last_bucket, mut rest) = (0, wanted % at_hand);
-            while in_bucket(last_bucket) <= rest {
-                rest -= in_bucket(last_bucket);
-                last_bucket += 1;
-            }
+            let (last_bucket, rest) = Stock::last_bucket(stocks, input, wanted % at_hand);
             let share = Share { name, asked: asked(input), tokens: wanted - rest, ..Share::default() };
             portions.push(Portion {
                 share,

@@ -20,7 +20,8 @@ const PICKS: &str = "picks";
 pub struct Pick {
     /// Among the rows of its split.
     pub(super) order: u64,
-    pub unit: u64,
+    pub unit: u32,
+    pub input: u32,
     pub offset: u64,
     pub bytes: u64,
     /// 1 for one pick of each record.

@@ -1,9 +1,11 @@
 //! The passes over a corpus's entries. Each is shared among the threads, by stretches of rows or by ranges of a hash.
 //!
 //! ```text
-//! tally overlaps -> find copies -> list the survivors -> weigh the mixture -> pick -> write the picks
+//! tally overlaps -> find copies -> list the survivors -> fill the splits -> draw the samples
+//!     -> weigh the mixture -> pick -> write the picks
 //! ```
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -16,20 +18,24 @@ use serde::{Deserialize, Serialize};
 use super::contamination::{ContaminationIndex, Tally};
 use super::dedup::{self, ByRow, Duplicate};
 use super::disk::{ItemWriter, read_items};
-use super::mix::{Mixture, Stock};
+use super::lots::Stock;
+use super::mix::Mixture;
 use super::near;
 use super::picks::{self, Amount, Pick, Slice, SliceSize};
+use super::sample::Samples;
 use super::sorter::{Sorter, bin_of};
+use super::splits::{Drawn, Splits};
 use super::spool::Entry;
 use super::spools::Spools;
-use crate::config::{Dedup, Recipe, TRAIN};
+use crate::config::{Dedup, Recipe};
 use crate::manifest::{Records, Share};
-use crate::processor::{Reject, random, random_fraction};
+use crate::processor::{Reject, random};
 
 /// Keep each use of the seed apart.
 const FOR_SPLIT: u64 = 1;
 const FOR_MIX: u64 = 2;
 const FOR_SHUFFLE: u64 = 3;
+const FOR_SAMPLE: u64 = 4;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Selection {
@@ -41,6 +47,7 @@ pub struct Selection {
 pub enum Dropped {
     CopyOf(Entry),
     Contaminated(Reject),
+    NotInSample,
     NotInMixture,
 }
 
@@ -49,7 +56,8 @@ type Report<'r> = &'r (dyn Fn(&Entry, Dropped, &mut dyn Write) -> io::Result<Rej
 
 /// The records that one pass has left out of one stretch.
 pub struct Losses {
-    pub records: Records,
+    /// For each input.
+    pub records: BTreeMap<usize, Records>,
     /// The name of the file with their lines.
     pub file: String,
 }
@@ -62,7 +70,8 @@ struct LossWriter<'r> {
 
 impl LossWriter<'_> {
     fn add(&mut self, entry: &Entry, why: Dropped) -> io::Result<()> {
-        self.losses.records.count_lost(&(self.report)(entry, why, &mut self.lines)?);
+        let reject = (self.report)(entry, why, &mut self.lines)?;
+        self.losses.records.entry(entry.input as usize).or_default().count_lost(&reject);
         Ok(())
     }
 
@@ -72,35 +81,18 @@ impl LossWriter<'_> {
     }
 }
 
-/// The splits, `train` first.
-struct Splits<'r> {
-    names: Vec<&'r str>,
-    /// Where each one's part of the range from 0 to 1 ends.
-    tops: Vec<f64>,
-    seed: u64,
+/// What becomes of the survivors.
+struct Allotment<'r> {
+    splits: Splits<'r>,
+    samples: Samples,
+    mixture: Option<Mixture>,
 }
 
-impl<'r> Splits<'r> {
-    fn new(recipe: &'r Recipe) -> Self {
-        let others = || recipe.split.iter().filter(|(name, _)| *name != TRAIN);
-        let mut top = 1.0 - others().map(|(_, share)| share).sum::<f64>();
-        let mut splits = Self { names: vec![TRAIN], tops: vec![top], seed: random(recipe.seed, FOR_SPLIT) };
-        for (name, share) in others() {
-            top += share;
-            splits.names.push(name);
-            splits.tops.push(top);
-        }
-        splits
-    }
-
-    fn of(&self, entry: &Entry) -> usize {
-        let point = random_fraction(self.seed, entry.prompt);
-        self.tops.iter().position(|top| point < *top).unwrap_or(self.tops.len() - 1)
-    }
-
-    fn is_train(&self, entry: &Entry) -> bool {
-        self.of(entry) == 0
-    }
+/// A survivor, with what its record has drawn.
+struct Allotted {
+    entry: Entry,
+    split: usize,
+    is_left_out_of_sample: bool,
 }
 
 /// What has been picked of one stretch.
@@ -123,24 +115,24 @@ pub struct Selector<'s> {
 
 impl Selector<'_> {
     pub fn select(&self, size: SliceSize) -> Result<(Selection, Vec<Losses>)> {
-        let (splits, tally) = (Splits::new(self.recipe), self.tally()?);
+        let tally = self.tally()?;
         let copies = self.copies(&tally)?;
         let mut losses = self.each_stretch(|stretch| self.list_survivors(stretch, &tally, &copies))?;
         drop(copies);
-        let mixture = self.recipe.mixes().then(|| self.mixture(&splits)).transpose()?;
+        let splits = self.splits()?;
+        let mut allotment = Allotment { samples: self.samples(&splits)?, splits, mixture: None };
+        allotment.mixture = self.recipe.mixes().then(|| self.mixture(&allotment)).transpose()?;
 
-        let mut amounts = vec![Amount::default(); splits.names.len() * self.spools.stretches.len()];
+        let mut amounts = vec![Amount::default(); allotment.splits.names.len() * self.spools.stretches.len()];
         let picks = Sorter::new(self.folder, amounts.len())?;
-        for picked in
-            self.each_stretch(|stretch| picks.fill(|put| self.pick(stretch, &splits, mixture.as_ref(), put)))?
-        {
+        for picked in self.each_stretch(|stretch| picks.fill(|put| self.pick(stretch, &allotment, put)))? {
             for (sum, amount) in amounts.iter_mut().zip(picked.amounts) {
                 sum.add(amount);
             }
             losses.push(picked.losses);
         }
-        let slices = picks::write(&picks, &amounts, &splits.names, size, self.folder)?;
-        Ok((Selection { slices, mixture: mixture.map(Mixture::shares).unwrap_or_default() }, losses))
+        let slices = picks::write(&picks, &amounts, &allotment.splits.names, size, self.folder)?;
+        Ok((Selection { slices, mixture: allotment.mixture.map(Mixture::shares).unwrap_or_default() }, losses))
     }
 
     fn each_stretch<T: Send>(&self, work: impl Fn(usize) -> io::Result<T> + Sync + Send) -> io::Result<Vec<T>> {
@@ -149,7 +141,7 @@ impl Selector<'_> {
 
     fn losses(&self, file: String) -> io::Result<LossWriter<'_>> {
         let lines = BufWriter::new(File::create(self.folder.join(&file))?);
-        Ok(LossWriter { report: self.report, lines, losses: Losses { records: Records::default(), file } })
+        Ok(LossWriter { report: self.report, lines, losses: Losses { records: BTreeMap::new(), file } })
     }
 
     fn tally(&self) -> io::Result<Tally> {
@@ -215,21 +207,74 @@ impl Selector<'_> {
         losses.finish()
     }
 
+    fn splits(&self) -> Result<Splits<'_>> {
+        let mut splits = Splits::new(self.recipe, random(self.recipe.seed, FOR_SPLIT));
+        if splits.has_counts() {
+            let drawn = self.each_stretch(|stretch| {
+                let mut drawn = Drawn::default();
+                for entry in read_items::<Entry>(&self.survivors(stretch), 0)? {
+                    splits.draw(&entry?, &mut drawn);
+                }
+                Ok(drawn)
+            })?;
+            splits.fill_counts(drawn)?;
+        }
+        Ok(splits)
+    }
+
+    fn samples(&self, splits: &Splits) -> Result<Samples> {
+        let inputs = self.recipe.input.len();
+        let mut samples = Samples::new(random(self.recipe.seed, FOR_SAMPLE), self.spools.first_rows(inputs)?);
+        if self.recipe.input.iter().all(|input| input.sample.is_none()) {
+            return Ok(samples);
+        }
+        let training_records = |stretch| {
+            let entries = read_items::<Entry>(&self.survivors(stretch), 0)?;
+            io::Result::Ok(entries.filter_ok(|entry| entry.starts_record != 0 && splits.is_train(entry)))
+        };
+        let stocks = self.each_stretch(|stretch| {
+            training_records(stretch)?.fold_ok(Stock::new(inputs), |mut stock, record| {
+                stock.count(record.input, samples.lot(&record), 1);
+                stock
+            })
+        })?;
+        samples.cut_roughly(self.recipe, &stocks)?;
+        let undecided: Vec<Vec<Entry>> = self.each_stretch(|stretch| {
+            training_records(stretch)?.filter_ok(|record| samples.is_undecided(record)).collect()
+        })?;
+        samples.cut_exactly(&undecided.concat());
+        Ok(samples)
+    }
+
+    fn allotted(
+        &self,
+        stretch: usize,
+        allotment: &Allotment,
+    ) -> io::Result<impl Iterator<Item = io::Result<Allotted>>> {
+        let (mut split, mut is_left_out_of_sample) = (0, false);
+        Ok(read_items::<Entry>(&self.survivors(stretch), 0)?.map_ok(move |entry| {
+            if entry.starts_record != 0 {
+                split = allotment.splits.of(&entry);
+                is_left_out_of_sample = split == 0 && !allotment.samples.has(&entry);
+            }
+            Allotted { entry, split, is_left_out_of_sample }
+        }))
+    }
+
     fn lot(&self, entry: &Entry) -> u64 {
         random(random(self.recipe.seed, FOR_MIX), entry.row)
     }
 
-    fn mixture(&self, splits: &Splits) -> Result<Mixture> {
+    fn mixture(&self, allotment: &Allotment) -> Result<Mixture> {
         let in_train = |stretch| {
-            io::Result::Ok(read_items::<Entry>(&self.survivors(stretch), 0)?.filter_ok(|entry| splits.is_train(entry)))
+            let is_at_hand = |row: &Allotted| row.split == 0 && !row.is_left_out_of_sample;
+            io::Result::Ok(self.allotted(stretch, allotment)?.filter_ok(is_at_hand).map_ok(|row| row.entry))
         };
         let stocks = self.each_stretch(|stretch| {
-            let mut stock = Stock::new(self.recipe);
-            for entry in in_train(stretch)? {
-                let entry = entry?;
-                stock.count(&entry, self.lot(&entry));
-            }
-            Ok(stock)
+            in_train(stretch)?.fold_ok(Stock::new(self.recipe.input.len()), |mut stock, entry| {
+                stock.count(entry.input, self.lot(&entry), entry.tokens);
+                stock
+            })
         })?;
         let mut mixture = Mixture::new(self.recipe, &stocks)?;
         let undecided: Vec<Vec<Entry>> = self.each_stretch(|stretch| {
@@ -244,27 +289,31 @@ impl Selector<'_> {
     fn pick(
         &self,
         stretch: usize,
-        splits: &Splits,
-        mixture: Option<&Mixture>,
+        allotment: &Allotment,
         put: &mut dyn FnMut(usize, Pick) -> io::Result<()>,
     ) -> io::Result<Picked> {
         let (bins_each, all_rows) = (self.spools.stretches.len(), self.spools.rows());
-        let mut amounts = vec![Amount::default(); splits.names.len() * bins_each];
-        let mut losses = self.losses(format!("unmixed-{stretch}.jsonl"))?;
+        let mut amounts = vec![Amount::default(); allotment.splits.names.len() * bins_each];
+        let mut losses = self.losses(format!("unpicked-{stretch}.jsonl"))?;
+        let repeats: Vec<u64> = self.recipe.input.iter().map(|input| input.repeat.map_or(1, u64::from)).collect();
+        let most_epochs = allotment.mixture.as_ref().map(Mixture::most_epochs).or(repeats.iter().copied().max());
         // Without a shuffle, epoch follows epoch, spread over the same range as a hash.
-        let spacing = u64::MAX / (all_rows * mixture.map_or(1, Mixture::most_epochs)).max(1);
-        // The first row of the current record, until one of its rows is picked.
-        let mut unpicked: Option<Entry> = None;
-        for entry in read_items::<Entry>(&self.survivors(stretch), 0)? {
-            let entry = entry?;
+        let spacing = u64::MAX / (all_rows * most_epochs.unwrap_or(1)).max(1);
+        // The first row of the current record, and why it would be lost, until one of its rows is picked.
+        let mut unpicked: Option<(Entry, Dropped)> = None;
+        for row in self.allotted(stretch, allotment)? {
+            let Allotted { entry, split, is_left_out_of_sample } = row?;
+            let why = if is_left_out_of_sample { Dropped::NotInSample } else { Dropped::NotInMixture };
             if entry.starts_record != 0
-                && let Some(record) = unpicked.replace(entry)
+                && let Some((record, why)) = unpicked.replace((entry, why))
             {
-                losses.add(&record, Dropped::NotInMixture)?;
+                losses.add(&record, why)?;
             }
-            let epochs = match mixture {
-                Some(mixture) if splits.is_train(&entry) => mixture.copies(&entry, self.lot(&entry)),
-                _ => 1,
+            let epochs = match &allotment.mixture {
+                _ if split != 0 => 1,
+                _ if is_left_out_of_sample => 0,
+                Some(mixture) => mixture.copies(&entry, self.lot(&entry)),
+                None => repeats[entry.input as usize],
             };
             for epoch in 0..epochs {
                 let order = if self.recipe.shuffle {
@@ -272,17 +321,14 @@ impl Selector<'_> {
                 } else {
                     (epoch * all_rows + entry.row) * spacing
                 };
-                let Entry { unit, offset, bytes, .. } = entry;
-                let bin = splits.of(&entry) * bins_each + bin_of(order, bins_each);
-                put(
-                    bin,
-                    Pick { order, unit: unit.into(), offset, bytes, counts_record: unpicked.take().is_some().into() },
-                )?;
+                let Entry { unit, input, offset, bytes, .. } = entry;
+                let bin = split * bins_each + bin_of(order, bins_each);
+                put(bin, Pick { order, unit, input, offset, bytes, counts_record: unpicked.take().is_some().into() })?;
                 amounts[bin].add(Amount { picks: 1, bytes });
             }
         }
-        if let Some(record) = unpicked {
-            losses.add(&record, Dropped::NotInMixture)?;
+        if let Some((record, why)) = unpicked {
+            losses.add(&record, why)?;
         }
         fs::remove_file(self.survivors(stretch))?;
         Ok(Picked { amounts, losses: losses.finish()? })

@@ -1,9 +1,11 @@
 //! Writes a unit's rows to disk between the encode and write stages, with an index entry for each.
 
 use std::io::{self, Write};
+use std::ops::Range;
 use std::path::Path;
 
 use bytemuck::{Pod, Zeroable};
+use xxhash_rust::xxh3::Xxh3Default;
 
 use super::contamination::Overlap;
 use super::likeness::Wording;
@@ -78,16 +80,20 @@ pub struct RecordKeys {
 }
 
 impl Spooled {
-    /// Adds the rows of one record.
-    pub fn push(&mut self, rows: &Rows, origin: Origin, keys: RecordKeys) {
-        let (start, first) = (self.bytes.len(), self.entries.len());
+    /// Adds the rows of one record. Copies may differ in the `traced` columns.
+    pub fn push(&mut self, rows: &Rows, traced: Range<usize>, origin: Origin, keys: RecordKeys) {
+        let (mut hasher, first) = (Xxh3Default::new(), self.entries.len());
         for row in 0..rows.len() {
             let offset = self.bytes.len();
-            for cells in &rows.columns {
+            for (column, cells) in rows.columns.iter().enumerate() {
+                let start = self.bytes.len();
                 let cell =
                     if cells.kind.has_words() { bytemuck::cast_slice(cells.words(row)) } else { cells.bytes(row) };
                 self.bytes.extend((cell.len() as u32).to_ne_bytes());
                 self.bytes.extend_from_slice(cell);
+                if keys.content.is_none() && !traced.contains(&column) {
+                    hasher.update(&self.bytes[start..]);
+                }
             }
             self.entries.push(Entry {
                 offset: offset as u64,
@@ -108,8 +114,7 @@ impl Spooled {
                 self.overlaps.push((first, keys.overlaps));
             }
         }
-        let content: [u64; 2] =
-            bytemuck::cast(keys.content.unwrap_or_else(|| xxhash_rust::xxh3::xxh3_128(&self.bytes[start..])));
+        let content: [u64; 2] = bytemuck::cast(keys.content.unwrap_or_else(|| hasher.digest128()));
         for entry in &mut self.entries[first..] {
             entry.content = content;
             entry.prompt = keys.prompt.unwrap_or(content[0]);

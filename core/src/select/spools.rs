@@ -49,6 +49,24 @@ impl Spools {
         self.rows_before[self.folders.len()]
     }
 
+    /// Where each input's rows start. They lie in the order of the inputs.
+    pub(super) fn first_rows(&self, inputs: usize) -> io::Result<Vec<u64>> {
+        let (mut reader, mut first_rows, mut start) = (self.reader(), Vec::new(), 0);
+        for input in 0..inputs as u32 {
+            let mut end = self.rows();
+            while start < end {
+                let middle = start.midpoint(end);
+                if reader.entry(middle)?.input < input {
+                    start = middle + 1;
+                } else {
+                    end = middle;
+                }
+            }
+            first_rows.push(start);
+        }
+        Ok(first_rows)
+    }
+
     pub(super) fn stretch_of(&self, row: u64) -> usize {
         self.stretches.partition_point(|stretch| stretch.end <= row)
     }

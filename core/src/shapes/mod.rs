@@ -27,12 +27,12 @@ pub use messages::{ROLE_KEYS, is_message};
 pub use objections::{null_line, objection, unread_prose};
 pub use other::other;
 pub use pairs::{trainer_answer, trainer_prompt};
+pub use prompts::BEGUN_REPLY;
 pub use stray_switches::FALSE_LABEL;
 pub use switches::{Scalar, check_is_trained_whole, may_be_switch, names as switch_names, spelled_scalar};
 
 pub use crate::example::Pair;
 use crate::example::{Example, Ledger, Shape};
-use crate::processor::names::among;
 use crate::processor::{Conversation, Message, Record, Reject, Role, Value, as_text, not_text};
 use fields::{ANSWERS, Fields, QUESTIONS, REJECTED};
 
@@ -55,7 +55,7 @@ pub fn recognise<'a>(
         Shape::Document => document(&fields, ledger).map(Example::Document),
         Shape::Conversation => prompts::conversation(&fields, ledger).map(Example::Conversation),
         Shape::Pair => pairs::pair(&fields, ledger).map(Example::Pair),
-        Shape::Prompt => prompts::prompt(&fields, among(kept, "answer"), ledger).map(Example::Prompt),
+        Shape::Prompt => prompts::prompt(&fields, kept, ledger).map(Example::Prompt),
         Shape::Raw | Shape::Any => guess(&fields.only(kept), ledger),
     }
 }
@@ -90,7 +90,7 @@ fn guess<'a>(fields: &Fields<'a, '_>, ledger: &mut Ledger) -> Result<Example<'a>
     }
     // A passage alone is no prompt.
     if has(&["instruction", "prompt", "question", "problem", "query"]) {
-        return prompts::prompt(fields, false, ledger).map(Example::Prompt);
+        return prompts::prompt(fields, &[], ledger).map(Example::Prompt);
     }
     Err(fields.record.lacks(&["text"]))
 }
@@ -110,7 +110,7 @@ pub fn conversation<'a>(record: &'a Record<'a>) -> Result<Conversation<'a>, Reje
 /// The conversation in a record, leaving out a reply that stands in a field of its own.
 pub fn prompt<'a>(record: &'a Record<'a>) -> Result<Conversation<'a>, Reject> {
     let ledger = &mut Ledger::default();
-    let mut prompt = prompts::prompt(&Fields::of(record, ledger), false, ledger)?;
+    let mut prompt = prompts::prompt(&Fields::of(record, ledger), &[], ledger)?;
     prompt.conversation.messages.append(&mut prompt.last_replies);
     Ok(prompt.conversation)
 }

@@ -99,21 +99,18 @@ fn rank<'a>(
         ([] | [_], ..) => Err(Reject::dropped("no_pair").because(format!("`{name}` holds fewer than two replies"))),
         (_, Some(_), _) => {
             let scores = scored_by.unwrap_or_default();
-            let pick = |end: &str| format!("\"{{{{ {name}[{scores}.index({scores} | {end})] }}}}\"");
             Err(problem(format!("`{name}` holds {} replies, and a pair has two", replies.len())).help(format!(
-                "for the best and the worst, write `fields: {{chosen: {}, rejected: {}}}`",
-                pick("max"),
-                pick("min")
+                "for the best and the worst, give the processor the options `{{from: {name}, score: {scores}}}`"
             )))
         }
         (_, _, Some((key, _))) => {
             Err(problem(format!("`{key}` may say which reply in `{name}` is the better")).help(format!(
-                "map `chosen` and `rejected` by it with Jinja strings under `fields:`; if it does not, write {}",
+                "give the processor `from: {name}`, and that field as `score`, `rank` or `better`; if it does not, write {}",
                 null_line(key)
             )))
         }
         _ => Err(problem(format!("`{name}` holds {} replies, and a pair has two", replies.len())).help(format!(
-            "if they are ranked with the best first, write `fields: {{chosen: {name}.0, rejected: {name}.1}}`"
+            "if they are ranked with the best first, give the processor the option `from: {name}`"
         ))),
     }
 }

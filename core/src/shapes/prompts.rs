@@ -13,6 +13,7 @@ use super::question::{self, unclear_place};
 use super::switches::{self, Scalar, spelled_scalar};
 use super::{tools, transcript};
 use crate::example::{Ledger, Place, Prompt};
+use crate::processor::names::among;
 use crate::processor::{Conversation, Message, Reject, Role, Value, as_text, field, not_text};
 
 /// Where the messages of a record came from.
@@ -97,13 +98,19 @@ fn check_no_other_reply(fields: &Fields, messages: &[Message], ledger: &mut Ledg
     ))
 }
 
-/// A conversation that ends where the model is to answer. With `keeps_answer`, a reference for it is read too.
-pub fn prompt<'a>(fields: &Fields<'a, '_>, keeps_answer: bool, ledger: &mut Ledger) -> Result<Prompt<'a>, Reject> {
+/// Among a processor's fields, it keeps a reply that ends a prompt in that prompt, for the model to go on with.
+pub const BEGUN_REPLY: &str = "(begun reply)";
+
+/// A conversation that ends where the model is to answer. If `answer` is `kept`, a reference for it is read too.
+pub fn prompt<'a>(fields: &Fields<'a, '_>, kept: &[String], ledger: &mut Ledger) -> Result<Prompt<'a>, Reject> {
+    let goes_on = among(kept, BEGUN_REPLY);
     let mut conversation =
-        opening(fields, &[], true, ledger)?.ok_or_else(|| fields.record.lacks(&["prompt"]))?.conversation;
-    let asked = conversation.messages.iter().rposition(|message| !message.is_reply());
+        opening(fields, &[], !goes_on, ledger)?.ok_or_else(|| fields.record.lacks(&["prompt"]))?.conversation;
+    conversation.continues_reply =
+        goes_on && conversation.messages.last().is_some_and(|last| last.is_reply() && !last.is_blank());
+    let asked = conversation.messages.iter().rposition(|message| conversation.continues_reply || !message.is_reply());
     let last_replies = conversation.messages.split_off(asked.map_or(0, |last| last + 1));
-    let reference = if keeps_answer { reference(fields, ledger) } else { None };
+    let reference = if among(kept, "answer") { reference(fields, ledger) } else { None };
     Ok(Prompt { conversation, last_replies, reference })
 }
 

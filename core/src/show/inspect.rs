@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float32Type, Int64Type};
 use arrow_array::{Array, RecordBatch};
@@ -14,6 +14,7 @@ use serde::Serialize;
 
 use super::view::weight_runs;
 use super::{ColumnView, RowView};
+use crate::config::nearest;
 use crate::manifest::Manifest;
 use crate::processor::{IGNORED, TRAINED, catch_panic};
 use crate::tokenizer::Tokenizer;
@@ -42,7 +43,15 @@ pub fn read_split<'a>(
     manifest: &'a Manifest,
     split: &'a str,
 ) -> impl Iterator<Item = Result<RecordBatch>> + 'a {
-    manifest.shards(split).flat_map(move |shard| {
+    read_shards(folder, manifest, manifest.shards(split))
+}
+
+fn read_shards<'a>(
+    folder: &'a Path,
+    manifest: &'a Manifest,
+    shards: impl Iterator<Item = &'a str> + 'a,
+) -> impl Iterator<Item = Result<RecordBatch>> + 'a {
+    shards.flat_map(move |shard| {
         let path = folder.join(shard);
         let damaged = |_| Err(anyhow!("it is damaged"));
         let opened =
@@ -68,10 +77,14 @@ fn numbers(batch: &RecordBatch, name: &str, row: usize) -> Option<Vec<i64>> {
     Some(arrow_cast::cast(&list, &DataType::Int64).ok()?.as_primitive::<Int64Type>().values().to_vec())
 }
 
-fn view(batch: &RecordBatch, row: usize, tokenizer: Option<&Tokenizer>, most: usize) -> RowView {
-    let mut columns = Vec::new();
+fn view(manifest: &Manifest, batch: &RecordBatch, row: usize, tokenizer: Option<&Tokenizer>, most: usize) -> RowView {
+    let (mut columns, kept) = (Vec::new(), manifest.kept_columns());
     for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
         let name = field.name();
+        if kept.contains(name) {
+            columns.push(ColumnView::of_text(name, &array_value_to_string(column, row).unwrap_or_default(), most));
+            continue;
+        }
         if let Some(lists) = column.as_list_opt::<i32>().filter(|_| name == "loss_weights")
             && let Ok(weights) = arrow_cast::cast(&lists.value(row), &DataType::Float32)
         {
@@ -107,6 +120,33 @@ fn view(batch: &RecordBatch, row: usize, tokenizer: Option<&Tokenizer>, most: us
     RowView { columns }
 }
 
+/// One row of a split, counted from 0. Only its shard is read, where the manifest says how many rows each has.
+pub fn inspect_row(
+    folder: &Path,
+    manifest: &Manifest,
+    (split, row): (&str, u64),
+    tokenizer: Option<&Tokenizer>,
+) -> Result<RowView> {
+    let Some(listed) = manifest.splits.get(split) else {
+        bail!("there is no split `{split}`\n  help: {}", nearest(split, manifest.splits.keys().map(String::as_str)))
+    };
+    let rows = listed.totals.rows;
+    ensure!(row < rows, "there is no row {row}: the split `{split}` has {rows}, which count from 0");
+    let (mut shards_before, mut rest) = (0, row);
+    while let Some(rows) = listed.shard_rows.get(shards_before).filter(|rows| **rows <= rest) {
+        rest -= rows;
+        shards_before += 1;
+    }
+    for batch in read_shards(folder, manifest, manifest.shards(split).skip(shards_before)) {
+        let batch = batch?;
+        match rest.checked_sub(batch.num_rows() as u64) {
+            Some(after) => rest = after,
+            None => return Ok(view(manifest, &batch, rest as usize, tokenizer, usize::MAX)),
+        }
+    }
+    bail!("the split `{split}` has fewer rows than the manifest says")
+}
+
 /// Counts a split from its files, and decodes its first `samples` rows, `tokens_shown` tokens of each at most.
 pub fn inspect(
     folder: &Path,
@@ -117,19 +157,20 @@ pub fn inspect(
     tokens_shown: usize,
 ) -> Result<Inspection> {
     let (mut found, mut counts) = (Inspection::default(), BTreeMap::<String, BTreeMap<u64, u64>>::new());
+    let kept = manifest.kept_columns();
     for batch in read_split(folder, manifest, split) {
         let batch = batch?;
         found.rows += batch.num_rows() as u64;
         found.samples.extend(
             (0..batch.num_rows().min(samples - found.samples.len()))
-                .map(|row| view(&batch, row, tokenizer, tokens_shown)),
+                .map(|row| view(manifest, &batch, row, tokenizer, tokens_shown)),
         );
         for (field, column) in batch
             .schema_ref()
             .fields()
             .iter()
             .zip(batch.columns())
-            .filter(|(field, column)| holds_ids(field.name(), column))
+            .filter(|(field, column)| holds_ids(field.name(), column) && !kept.contains(field.name()))
         {
             let counts = counts.entry(field.name().clone()).or_default();
             column

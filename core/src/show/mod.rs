@@ -4,6 +4,6 @@ mod inspect;
 mod report;
 mod view;
 
-pub use inspect::{Inspection, Lengths, inspect, read_split};
+pub use inspect::{Inspection, Lengths, inspect, inspect_row, read_split};
 pub(crate) use report::report;
 pub use view::{ColumnView, Piece, RowView, grouped, printable};

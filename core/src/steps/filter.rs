@@ -45,7 +45,7 @@ fn condition(written: &str) -> Result<RecipeTemplate, BadKey> {
 }
 
 impl Conditions {
-    pub fn new(keys: &Filter, step: usize) -> Result<Self, BadKey> {
+    pub fn new(keys: &Filter, default_name: String) -> Result<Self, BadKey> {
         if keys.script.values().chain(&keys.max_repetition).any(|share| !(0.0..=1.0).contains(share)) {
             return Err(BadKey::new("filter", "a share lies between 0 and 1"));
         }
@@ -53,7 +53,7 @@ impl Conditions {
             |key, pattern: &Option<String>| pattern.as_deref().map(|pattern| compile(key, pattern)).transpose();
         Ok(Self {
             keys: keys.clone(),
-            name: keys.name.clone().unwrap_or(format!("filter_{step}")),
+            name: keys.name.clone().unwrap_or(default_name),
             matches: pattern("filter.matches", &keys.matches)?,
             not_matches: pattern("filter.not_matches", &keys.not_matches)?,
             scripts: keys

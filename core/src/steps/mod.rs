@@ -24,17 +24,23 @@ pub trait ProseFinder {
 pub struct Steps(Vec<Compiled>);
 
 impl Steps {
-    pub fn new(recipe: &Recipe) -> Result<Self, RecipeError> {
+    /// An input's own steps, and then the recipe's.
+    pub fn new(recipe: &Recipe, input: usize) -> Result<Self, RecipeError> {
         let mut steps = Vec::new();
-        for (index, step) in recipe.steps.iter().enumerate() {
-            let compiled = match step {
-                Step::Normalize(keys) => Ok(Compiled::Normalize(normalize::with_defaults(keys))),
-                Step::Replace(rules) => replace::Rules::new(rules).map(Compiled::Replace),
-                Step::Filter(keys) => {
-                    filter::Conditions::new(keys, index + 1).map(|conditions| Compiled::Filter(conditions.into()))
-                }
-            };
-            steps.push(compiled.map_err(|bad| recipe.error(&format!("steps[{index}].{}", bad.key), bad.problem))?);
+        let lists = [
+            (&recipe.input[input].steps, format!("input[{input}].steps"), "input_filter"),
+            (&recipe.steps, "steps".to_owned(), "filter"),
+        ];
+        for (list, key, filter_name) in lists {
+            for (index, step) in list.iter().enumerate() {
+                let compiled = match step {
+                    Step::Normalize(keys) => Ok(Compiled::Normalize(normalize::with_defaults(keys))),
+                    Step::Replace(rules) => replace::Rules::new(rules).map(Compiled::Replace),
+                    Step::Filter(keys) => filter::Conditions::new(keys, format!("{filter_name}_{}", index + 1))
+                        .map(|conditions| Compiled::Filter(conditions.into())),
+                };
+                steps.push(compiled.map_err(|bad| recipe.error(&format!("{key}[{index}].{}", bad.key), bad.problem))?);
+            }
         }
         Ok(Self(steps))
     }

@@ -45,7 +45,7 @@ pub fn unread_values<'a>(pipeline: &InputPipeline, record: &Record<'a>, ledger: 
             return Vec::new();
         }
     }
-    for (_, value) in record.entries().iter().filter(|(name, _)| among(&pipeline.kept_fields, name)) {
+    for (_, value) in record.entries().iter().filter(|(name, _)| pipeline.keeps(name)) {
         ledger.read(value);
     }
     ledger.unread(&record.0)
@@ -81,6 +81,11 @@ impl Account {
         );
         keys.retain(|key| key.objection.is_some() || !among(&pipeline.condition_fields, &key.path));
         Self(keys)
+    }
+
+    /// For a record that is written whole.
+    pub fn forget_harmless(&mut self) {
+        self.0.retain(|key| key.objection.is_some());
     }
 
     /// Rejects the record for a key that no template could print.

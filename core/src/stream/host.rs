@@ -18,43 +18,43 @@ const MOST_WEIGHTS: usize = 256;
 /// Counts each event once for each record.
 #[derive(Default)]
 pub struct Notes {
-    record: u64,
-    events: Vec<Event>,
-}
-
-struct Event {
-    name: String,
-    count: u64,
-    last_record: u64,
+    counts: Vec<(String, u64)>,
+    /// Which of them have happened to the current record, in that order.
+    current: Vec<usize>,
 }
 
 impl Notes {
     pub fn add(&mut self, name: &str) {
-        match self.events.iter_mut().find(|event| event.name == name) {
-            Some(event) if event.last_record == self.record => {}
-            Some(event) => {
-                event.count += 1;
-                event.last_record = self.record;
-            }
-            None => self.events.push(Event { name: name.to_owned(), count: 1, last_record: self.record }),
+        let event = self.counts.iter().position(|(known, _)| known == name).unwrap_or_else(|| {
+            self.counts.push((name.to_owned(), 0));
+            self.counts.len() - 1
+        });
+        if !self.current.contains(&event) {
+            self.current.push(event);
+            self.counts[event].1 += 1;
         }
     }
 
     /// Whether it has happened to the current record.
     pub fn has(&self, name: &str) -> bool {
-        self.events.iter().any(|event| event.last_record == self.record && event.name == name)
+        self.current.iter().any(|event| self.counts[*event].0 == name)
     }
 
-    /// For a record that is to be processed again.
-    pub fn forget_record(&mut self) {
-        for event in self.events.iter_mut().filter(|event| event.last_record == self.record) {
-            event.count -= 1;
+    /// A place to [`Self::rewind`] to. The record's start is 0.
+    pub fn mark(&self) -> usize {
+        self.current.len()
+    }
+
+    /// For work that is to be done again.
+    pub fn rewind(&mut self, mark: usize) {
+        for event in self.current.drain(mark..) {
+            self.counts[event].1 -= 1;
         }
-        self.events.retain(|event| event.count > 0);
     }
 
     pub fn take(&mut self) -> Counts {
-        self.events.drain(..).map(|event| (event.name, event.count)).collect()
+        self.current.clear();
+        self.counts.drain(..).filter(|(_, count)| *count > 0).collect()
     }
 }
 
@@ -124,7 +124,7 @@ impl<'m> EngineHost<'m> {
         self.seed = seed;
         self.usage = Usage::default();
         self.watches_prompt = false;
-        self.notes.record += 1;
+        self.notes.current.clear();
     }
 
     fn see_prompt(&mut self, text: &str) {

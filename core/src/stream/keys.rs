@@ -85,7 +85,7 @@ impl Digest {
                 _ => objection(&unread, example).is_some() || unread_prose(&unread, example) > 0,
             };
             let is_passed_on = pipeline.own_fields.is_empty() || among(&pipeline.own_fields, top);
-            let counts = if is_open { is_passed_on && tells_apart() } else { among(&pipeline.kept_fields, top) };
+            let counts = if is_open { is_passed_on && tells_apart() } else { pipeline.keeps(top) };
             if counts {
                 self.add(&unread.path);
                 self.add(&json_text(&unread.value));

@@ -3,7 +3,9 @@
 mod accounting;
 mod host;
 mod keys;
+mod passed_on;
 pub mod rejects;
+mod turns;
 mod worker;
 
 pub use accounting::unread_values;

@@ -3,17 +3,18 @@
 use super::accounting::Account;
 use super::host::{CONTROL_TOKEN_AS_TEXT, EngineHost};
 use super::keys::{Compared, content_hash, everything_said, split_key};
+use super::passed_on::pass_on;
+use super::turns::Rounds;
 use crate::chat::TEMPLATE_UNUSABLE;
 use crate::config::Dedup;
-use crate::example::{Example, Ledger, Shape};
-use crate::mapping::Mapped;
+use crate::example::{Example, Ledger, Shape, Unread};
+use crate::mapping::{Mapped, Ranking};
 use crate::processor::names::among;
 use crate::processor::{Host, Record, Reject, Rows, Verdict, Vocabulary, catch_panic};
 use crate::read::{Item, holds_bytes};
 use crate::registry::check_rows;
-use crate::resolve::{InputPipeline, Job};
-use crate::select::RecordKeys;
-use crate::select::meeting_keys;
+use crate::resolve::{InputPipeline, Job, Whence};
+use crate::select::{CONTAMINATED, RecordKeys, meeting_keys};
 use crate::shapes::null_line;
 use crate::targets::trainer;
 
@@ -34,52 +35,115 @@ pub struct Kept {
     pub keys: RecordKeys,
 }
 
+/// What a record brings beside its fields.
+#[derive(Clone, Copy)]
+struct Beside<'a> {
+    whence: Whence<'a>,
+    /// The record before its `fields`, or before it was made a pair.
+    original: Option<&'a Record<'a>>,
+    unmapped: &'a [Unread<'a>],
+    unloaded: &'a [String],
+}
+
 impl<'j> Worker<'j> {
     pub fn new(job: &'j Job) -> Self {
         let made = job.inputs.iter().map(|pipeline| Rows::new(&pipeline.columns)).collect();
         Self { job, host: EngineHost::new(job.model.as_ref()), made }
     }
 
+    /// The rows that the processor has made of the last record, whether or not they fit.
+    pub fn made(&self, input: usize) -> &Rows {
+        &self.made[input]
+    }
+
     /// Appends a record's rows to `out`.
-    pub fn record(&mut self, input: usize, item: Item, seed: u64, out: &mut Rows) -> Result<Kept, Reject> {
-        let (job, pipeline) = (self.job, &self.job.inputs[input]);
+    pub fn record(&mut self, whence: Whence, item: Item, seed: u64, out: &mut Rows) -> Result<Kept, Reject> {
+        let (pipeline, rows_before) = (&self.job.inputs[whence.input], out.len());
         self.host.start_record(seed);
+        let made = &mut self.made[whence.input];
+        if made.size() > LARGEST_KEPT {
+            *made = Rows::new(&pipeline.columns);
+        }
+        made.truncate(0);
         if item.nulls_removed {
             self.host.notes.add("null_struct_members_removed");
         }
-        let Mapped { mut record, original, unread: unmapped } = pipeline.mapping.apply(Record(item.value?))?;
+        let Mapped { record, original, unread } = pipeline.mapping.apply(Record(item.value?))?;
         if item.has_bytes {
-            check_no_bytes_are_used(pipeline, &record, original.as_ref())?;
+            check_no_bytes_are_used(self.job, pipeline, &record, original.as_ref())?;
         }
+        let beside = Beside { whence, original: original.as_ref(), unmapped: &unread, unloaded: item.unloaded };
+        let kept = match &pipeline.ranking {
+            Some(ranking) => self.pairs(ranking, &record, beside, out),
+            None => self.example(record, beside, out),
+        };
+        kept.inspect_err(|_| out.truncate(rows_before))
+    }
+
+    /// A record is kept if one of its pairs is, and is known by the first such.
+    fn pairs(&mut self, ranking: &Ranking, record: &Record, beside: Beside, out: &mut Rows) -> Result<Kept, Reject> {
+        let (paired, input) = (ranking.pairs(record)?, beside.whence.input);
+        let unloaded = [beside.unloaded, &paired.unread].concat();
+        let beside = Beside { original: beside.original.or(Some(record)), unloaded: &unloaded, ..beside };
+        let (mut first, mut lost): (Option<Kept>, _) = (None, Vec::from_iter(paired.lost.map(Reject::dropped)));
+        let mut all_made = Rows::new(&self.job.inputs[input].columns);
+        for pair in paired.records {
+            match (self.example(pair, beside, out), &mut first) {
+                (Ok(kept), None) => first = Some(kept),
+                (Ok(kept), Some(first)) if first.keys.overlaps.is_empty() => first.keys.overlaps = kept.keys.overlaps,
+                (Ok(_), Some(_)) => {}
+                (Err(reject), _) if reject.verdict != Verdict::Dropped || reject.reason == CONTAMINATED => {
+                    return Err(reject);
+                }
+                (Err(reject), _) => lost.push(reject),
+            }
+            (0..self.made[input].len()).for_each(|row| all_made.copy_row(&self.made[input], row));
+            self.made[input].truncate(0);
+        }
+        self.made[input] = all_made;
+        let Some(kept) = first else { return Err(lost.pop().unwrap_or(Reject::dropped("no_pair"))) };
+        for reject in lost {
+            self.host.notes.add(&format!("lost_a_row.{}", reject.reason));
+        }
+        Ok(kept)
+    }
+
+    fn example(&mut self, mut record: Record, beside: Beside, out: &mut Rows) -> Result<Kept, Reject> {
+        let Beside { whence, original, unmapped, unloaded } = beside;
+        let (job, input) = (self.job, whence.input);
+        let (pipeline, trainer) = (&job.inputs[input], trainer(job.table.target));
         let account_for = |record: &Record, example: &Example, ledger: &mut Ledger| {
-            Account::of(pipeline, record, example, ledger, &unmapped, item.unloaded)
+            Account::of(pipeline, record, example, ledger, unmapped, unloaded)
         };
         // A key may be harmless for repeating the example, which it stops doing once a step has changed that.
         let mut account = None;
-        if !job.steps.is_empty() {
+        if !pipeline.steps.is_empty() {
             let mut ledger = Ledger::default();
             account = pipeline
                 .recognise(&record, &mut ledger)
                 .ok()
                 .map(|example| account_for(&record, &example, &mut ledger));
-            job.steps.apply(&mut record, original.as_ref(), pipeline)?;
+            pipeline.steps.apply(&mut record, original, pipeline)?;
         }
         let mut ledger = Ledger::default();
         let example = pipeline.recognise(&record, &mut ledger).map_err(|reject| self.explain(&record, reject))?;
-        let mut keys = self.keys(pipeline, (&record, original.as_ref()), &example, &mut ledger)?;
+        let mut keys = self.keys(pipeline, (&record, original), &example, &mut ledger)?;
         let mut account = account.unwrap_or_else(|| account_for(&record, &example, &mut ledger));
         account.check_before_rendering()?;
         if let Some(index) = job.evaluation() {
             keys.overlaps = index.check(everything_said(&example).iter().map(|text| &**text))?;
         }
 
-        let processed = self.process(input, example, &record);
+        let processed = match pipeline.keeps_rounds.and_then(|end| Rounds::of(&example, end)) {
+            Some(rounds) if rounds.count() > 1 => self.process_rounds(input, &example, &rounds, &record),
+            _ => self.process(input, example, &record),
+        };
         // A reply may be empty because its text stands under another key.
         if processed.as_ref().err().is_none_or(|reject| reject.reason == "empty_reply") {
             account.check_after_rendering(&self.host.usage.printed)?;
         }
         processed?;
-        trainer(job.table.target).check_record(
+        trainer.check_record(
             &job.table,
             &|event| self.host.notes.has(event),
             self.host.notes.has(CONTROL_TOKEN_AS_TEXT),
@@ -91,9 +155,13 @@ impl<'j> Worker<'j> {
             keys.content = Some(content_hash(pipeline, &record));
         }
         keys.prompt = self.host.usage.first_prompt.or(keys.prompt);
+        let first_row = out.len();
         pipeline.fit.apply(&self.made[input], out, job.tokenizer(), |event| self.host.notes.add(event))?;
-        if self.made[input].size() > LARGEST_KEPT {
-            self.made[input] = Rows::new(&pipeline.columns);
+        if job.table.record_column.is_some() || !job.recipe.output.keep.is_empty() {
+            pass_on(job, whence, (&record, original), out, first_row)?;
+        }
+        if (trainer.is_own_record)(&record) {
+            account.forget_harmless();
         }
         Ok(Kept { account, keys })
     }
@@ -134,6 +202,33 @@ impl<'j> Worker<'j> {
         Ok(keys)
     }
 
+    /// Processes as many rounds as fit.
+    fn process_rounds(
+        &mut self,
+        input: usize,
+        whole: &Example,
+        rounds: &Rounds,
+        record: &Record,
+    ) -> Result<(), Reject> {
+        let (mark, mut outcome) = (self.host.notes.mark(), Ok(()));
+        let kept = rounds.most_that_fit(self.job.inputs[input].fit.max_length, |kept| {
+            self.host.notes.rewind(mark);
+            self.host.usage.has_weights = false;
+            outcome = self.process(input, rounds.example(whole, kept), record);
+            let made = &self.made[input];
+            match &outcome {
+                Ok(()) => Ok((0..made.len()).flat_map(|row| made.sequences(row)).map(<[u32]>::len).max().unwrap_or(0)),
+                // These rounds have nothing to train, and further ones may.
+                Err(reject) if reject.verdict == Verdict::Dropped => Ok(0),
+                Err(reject) => Err(reject.clone()),
+            }
+        })?;
+        if kept < rounds.count() {
+            self.host.notes.add("rounds_left_out");
+        }
+        outcome
+    }
+
     fn process(&mut self, input: usize, example: Example, record: &Record) -> Result<(), Reject> {
         let (pipeline, rows) = (&self.job.inputs[input], &mut self.made[input]);
         rows.truncate(0);
@@ -143,6 +238,10 @@ impl<'j> Worker<'j> {
             Ok(Err(reject)) => Err(reject),
             Err(panic) => Err(Reject::failed(panic)),
         };
+        if outcome.is_err() {
+            // They may be ragged.
+            *rows = Rows::new(&pipeline.columns);
+        }
         outcome.map_err(|reject| match reject.verdict {
             Verdict::Failed if reject.reason != TEMPLATE_UNUSABLE => {
                 Reject { message: format!("{}: {}", pipeline.label, reject.message), ..reject }
@@ -153,13 +252,21 @@ impl<'j> Worker<'j> {
 }
 
 /// JSON has no bytes, so a field that holds some cannot be passed on or printed unchanged.
-fn check_no_bytes_are_used(pipeline: &InputPipeline, record: &Record, original: Option<&Record>) -> Result<(), Reject> {
-    let keeps_all = pipeline.takes == Shape::Any && pipeline.own_fields.is_empty();
+fn check_no_bytes_are_used(
+    job: &Job,
+    pipeline: &InputPipeline,
+    record: &Record,
+    original: Option<&Record>,
+) -> Result<(), Reject> {
+    let keeps_all = pipeline.takes == Shape::Any && pipeline.own_fields.is_empty()
+        || (trainer(job.table.target).is_own_record)(record);
+    let traced: Vec<&str> = job.kept.paths().map(|path| path.split('.').next().unwrap_or(path)).collect();
     let kept = record
         .entries()
         .iter()
-        .filter(|(name, _)| keeps_all || pipeline.takes != Shape::Raw && among(&pipeline.kept_fields, name));
-    let printed = original.map_or(&[][..], Record::entries).iter().filter(|(name, _)| pipeline.mapping.prints(name));
+        .filter(|(name, _)| keeps_all || among(&traced, name) || pipeline.takes != Shape::Raw && pipeline.keeps(name));
+    let before = original.map_or(&[][..], Record::entries).iter();
+    let printed = before.filter(|(name, _)| among(&traced, name) || pipeline.mapping.prints(name));
     match kept.chain(printed).find(|(_, value)| holds_bytes(value)) {
         Some((name, _)) => Err(Reject::malformed(
             "not_text",

@@ -5,6 +5,7 @@ use std::path::Path;
 use itertools::Itertools;
 
 use crate::config::OutputFormat;
+use crate::layout::Layout;
 use crate::manifest::{Manifest, hash};
 use crate::write::OutputSchema;
 
@@ -97,6 +98,13 @@ impl<'a> Advice<'a> {
                 }
                 _ => format!("{variable} = load_dataset({root}, split=\"{split}\")\n"),
             };
+        }
+        // A reward function is handed every column. Other trainers would try to pad them, or take one for their own.
+        let kept = self.schema.kept_names().map(quoted).join(", ");
+        if !kept.is_empty() && trainer.contains("trainer = ") && self.schema.layout != Layout::Prompt {
+            for (variable, _) in self.variables() {
+                lines += &format!("{variable} = {variable}.remove_columns([{kept}])\n");
+            }
         }
         lines += trainer;
         if trainer.contains("trainer = ") {

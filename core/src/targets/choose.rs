@@ -7,9 +7,9 @@ use super::{classic, ids, khaosz, llamafactory, megatron, trl, verl};
 use crate::config::{OutputFormat, PadTo, Recipe, RecipeError, Target, nearest, spelled};
 use crate::layout::Layout;
 use crate::pack::Padding;
-use crate::processor::{Column, Kind, Vocabulary};
+use crate::processor::{ALL_FIELDS, Column, Kind, Vocabulary};
 use crate::tokenizer::Tokenizer;
-use crate::write::{Derivation, OutputColumn, OutputSchema};
+use crate::write::{Derivation, JsonType, OutputColumn, OutputSchema};
 
 pub fn trainer(target: Target) -> &'static Trainer {
     match target {
@@ -23,9 +23,11 @@ pub fn trainer(target: Target) -> &'static Trainer {
     }
 }
 
+/// `kept` has the names of `output.keep`, each with its type if that is known.
 pub fn output_schema(
     recipe: &Recipe,
     columns: Vec<Column>,
+    kept: Vec<(String, JsonType)>,
     tokenizer: Option<&Tokenizer>,
 ) -> Result<OutputSchema, RecipeError> {
     let is_json = matches!(&columns[..], [only] if only.kind == Kind::Json);
@@ -47,7 +49,11 @@ pub fn output_schema(
         batch: recipe.pad.filter(|keys| keys.to == PadTo::Longest).map_or(1, |keys| keys.batch.get()),
         pad_id: pad_id.unwrap_or(0),
         vocabulary_size: specials.map_or(0, |specials| specials.size),
-        json_types: Vec::new(),
+        json_types: vec![JsonType::Null; columns.len()],
+        record_column: None,
+        kept: 0..0,
+        traced: 0..0,
+        first_free_index: 0,
         always_has_weights: false,
         columns,
     };
@@ -59,6 +65,9 @@ pub fn output_schema(
     if recipe.pad.is_some() && pad_id.is_none() {
         return Err(recipe.error("pad", "the tokenizer has no pad token\n  help: set `tokenizer.pad_token`"));
     }
+    if !is_json {
+        add_columns(&mut table, kept);
+    }
     let refuse = |why: &str| recipe.error("output.target", format!("the target `{}` {why}", spelled(&target)));
     let uses_type_ids = tokenizer.is_some_and(|tokenizer| tokenizer.uses_type_ids);
     table.outputs =
@@ -66,9 +75,24 @@ pub fn output_schema(
     if table.format == OutputFormat::Hdf5 {
         table.outputs.retain(|output| output.derivation != Derivation::Weights);
     }
-    if let Some(name) = table.outputs.iter().map(|output| &output.name).duplicates().next() {
-        return Err(recipe.error("processor", format!("two columns would be named `{name}`")));
+    if !table.kept.is_empty() && matches!(table.format, OutputFormat::Hdf5 | OutputFormat::Megatron) {
+        return Err(recipe.error("output.keep", format!("{} files hold numbers alone", spelled(&table.format))));
     }
+    let kept =
+        table.kept.clone().map(|source| OutputColumn::new(&table.columns[source].name, source, Derivation::Value));
+    let kept = kept.collect_vec();
+    // What `output.keep` names takes the place of a member that is passed on anyway.
+    table
+        .outputs
+        .retain(|output| output.derivation != Derivation::Member || kept.iter().all(|kept| kept.name != output.name));
+    if let Some(name) = table.outputs.iter().chain(&kept).map(|output| &output.name).duplicates().next() {
+        if kept.iter().all(|kept| kept.name != *name) {
+            return Err(recipe.error("processor", format!("two columns would be named `{name}`")));
+        }
+        let help = format!("give the field another name, as with `fields: {{old_{name}: {name}}}`, and keep that");
+        return Err(recipe.error("output.keep", format!("two columns would be named `{name}`\n  help: {help}")));
+    }
+    table.outputs.extend(kept.clone());
     if let Some(wanted) = &recipe.output.columns {
         let find = |name: &String| {
             let unknown = || {
@@ -84,7 +108,7 @@ pub fn output_schema(
                 .cloned()
                 .ok_or_else(|| recipe.error("output.columns", unknown()))
         };
-        table.outputs = wanted.iter().unique().map(find).try_collect()?;
+        table.outputs = wanted.iter().chain(kept.iter().map(|kept| &kept.name)).unique().map(find).try_collect()?;
         table.always_has_weights = table.writes(&Derivation::Weights);
     }
     check_format(&table, is_json).map_err(|why| recipe.error("output.format", why))?;
@@ -97,6 +121,28 @@ pub fn output_schema(
         ));
     }
     Ok(table)
+}
+
+/// The engine's own columns are hidden from the trainer, which makes its own of the processor's.
+fn add_columns(table: &mut OutputSchema, kept: Vec<(String, JsonType)>) {
+    let weights = table.columns.pop_if(|last| last.kind == Kind::Weights);
+    let mut first_traced = table.columns.len();
+    if trainer(table.target).record.is_some() {
+        table.record_column = Some(table.columns.len());
+        table
+            .columns
+            .extend([Column::new(ALL_FIELDS, Kind::Nested).hidden(), Column::new("index", Kind::Int).hidden()]);
+        first_traced += 1;
+    }
+    table.kept = table.columns.len()..table.columns.len() + kept.len();
+    table.traced = first_traced..table.kept.end;
+    table.json_types.resize(table.columns.len(), JsonType::Null);
+    for (name, json_type) in kept {
+        table.columns.push(Column::new(name, Kind::Nested).hidden());
+        table.json_types.push(json_type);
+    }
+    table.json_types.extend(weights.iter().map(|_| JsonType::Null));
+    table.columns.extend(weights);
 }
 
 fn check_format(table: &OutputSchema, is_json: bool) -> Result<(), String> {

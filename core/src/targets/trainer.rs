@@ -3,7 +3,7 @@
 use super::advice::Advice;
 use crate::config::{OutputFormat, Pad};
 use crate::layout::Layout;
-use crate::processor::{Kind, Reject};
+use crate::processor::{ALL_FIELDS, Column, Kind, Record, Reject, Value};
 use crate::shapes::PARTLY_TRAINED_ANSWER;
 use crate::write::{Derivation, OutputColumn, OutputSchema};
 
@@ -17,6 +17,10 @@ pub struct Omission {
     pub help: &'static str,
 }
 
+/// Takes the record, the cells that the processor has made of it, and whether `fields` gives it its answer.
+/// Returns the trainer's record, and the index that it came with.
+pub type MakeRecord = for<'a> fn(&Record<'a>, &[(&'a Column, Value<'a>)], bool) -> (Value<'a>, Option<i64>);
+
 pub struct Trainer {
     pub columns: fn(&Offer) -> Columns,
     /// The lines that load an output. The conformance suite runs them as they are printed.
@@ -26,13 +30,23 @@ pub struct Trainer {
     pub omissions: &'static [Omission],
     /// It leaves it to the model to keep packed samples apart.
     pub relies_on_positions: bool,
-    /// Its rows are numbered across the whole output.
-    pub numbers_rows: bool,
+    /// For a trainer whose rows are records with members of their own.
+    pub record: Option<MakeRecord>,
+    /// Whether a record is in that layout already, and so is written whole.
+    pub is_own_record: fn(&Record) -> bool,
 }
 
 impl Trainer {
     pub const fn new(columns: fn(&Offer) -> Columns, lines: fn(&Advice) -> String) -> Self {
-        Self { columns, lines, format: None, omissions: &[], relies_on_positions: false, numbers_rows: false }
+        Self {
+            columns,
+            lines,
+            format: None,
+            omissions: &[],
+            relies_on_positions: false,
+            record: None,
+            is_own_record: |_| false,
+        }
     }
 
     /// Some records are right as ids, but would not be as the text or messages that the target takes.
@@ -44,7 +58,8 @@ impl Trainer {
         spells_control_token: bool,
     ) -> Result<(), Reject> {
         let is_prompt_text = |output: &OutputColumn| {
-            output.derivation == Derivation::Value
+            matches!(output.derivation, Derivation::Value | Derivation::Member)
+                && !schema.kept.contains(&output.source)
                 && ["prompt", "query", "chosen", "completion"].contains(&&*output.name)
         };
         if spells_control_token && schema.outputs.iter().any(is_prompt_text) {
@@ -119,6 +134,9 @@ impl Offer<'_> {
                 Kind::Target | Kind::Labels => vec![OutputColumn::new(&column.name, source, Derivation::Labels)],
                 Kind::Float if self.schema.layout == Layout::Reward => {
                     vec![OutputColumn::new(&column.name, source, Derivation::FloatOrZero)]
+                }
+                Kind::Nested if column.name == ALL_FIELDS => {
+                    vec![OutputColumn::new(ALL_FIELDS, source, Derivation::Member)]
                 }
                 _ => vec![OutputColumn::new(&column.name, source, Derivation::Value)],
             });

@@ -38,11 +38,13 @@ pub fn trainer(advice: &Advice) -> String {
              trainer = Trainer(model, TrainingArguments({arguments}), {data}, data_collator={collator})"
         )
     };
-    match advice.schema.kinds()[..] {
+    let mut kinds = advice.schema.unpacked_kinds();
+    kinds.drain(advice.schema.kept.clone());
+    match kinds[..] {
         _ if advice.schema.packed => with_collator("default_data_collator", NO_CACHE),
         _ if advice.schema.layout == Layout::Causal => with_collator("DataCollatorForSeq2Seq(tokenizer)", ""),
         [Kind::Framed, Kind::Target] => with_collator("DataCollatorForSeq2Seq(tokenizer, model)", ""),
-        [Kind::Framed | Kind::Passage, Kind::Labels] => {
+        [Kind::Framed | Kind::Passage | Kind::Tokens, Kind::Labels] => {
             with_collator("DataCollatorForTokenClassification(tokenizer)", "")
         }
         _ => String::new(),

@@ -1,11 +1,14 @@
 //! verl, which takes prompts as messages and renders them itself.
 
+use std::borrow::Cow;
+
 use serde_json::json;
 
 use super::advice::Advice;
 use super::trainer::{Columns, Offer, Omission, Trainer};
 use crate::config::OutputFormat;
 use crate::layout::Layout;
+use crate::processor::{ALL_FIELDS, Column, Kind, Record, Value, field, object, set_member};
 use crate::shapes::{BEYOND_MESSAGES, TOOLS_OUTSIDE_MESSAGES};
 use crate::write::{Derivation, OutputColumn};
 
@@ -24,7 +27,8 @@ pub static TRAINER: Trainer = Trainer {
             help: OTHER_TARGET,
         },
     ],
-    numbers_rows: true,
+    record: Some(record),
+    is_own_record,
     ..Trainer::new(columns, lines)
 };
 
@@ -32,16 +36,88 @@ fn columns(offer: &Offer) -> Columns {
     if offer.schema.layout != Layout::Prompt {
         return Err("takes ppo");
     }
-    let named = |name: &str| offer.schema.columns.iter().position(|column| column.name == name);
-    let source = named("data_source").ok_or("needs a `data_source` column")?;
-    let answer = named("answer").ok_or("needs `answer` among the fields to keep")?;
-    let others = (3..offer.schema.columns.len()).filter(|&column| column != source && column != answer).collect();
-    Ok(vec![
-        OutputColumn::new("prompt", 0, Derivation::Value),
-        OutputColumn::new("data_source", source, Derivation::DataSource),
-        OutputColumn::new("reward_model", answer, Derivation::RewardModel),
-        OutputColumn::new("extra_info", 0, Derivation::ExtraInfo(others)),
-    ])
+    let has = |name: &str| offer.schema.columns.iter().any(|column| column.name == name);
+    if !has("data_source") {
+        return Err("needs a `data_source` column");
+    }
+    if !has("answer") {
+        return Err("needs `answer` among the fields to keep");
+    }
+    let source = offer.schema.record_column.expect("this trainer makes records");
+    let names = ["prompt", "data_source", "reward_model", "extra_info", ALL_FIELDS];
+    Ok(names.map(|name| OutputColumn::new(name, source, Derivation::Member)).to_vec())
+}
+
+fn is_own_record(record: &Record) -> bool {
+    let is_object = |name| matches!(record.get(name), Some(Value::Object(_)));
+    matches!(record.get("prompt"), Some(Value::Array(_))) && (is_object("reward_model") || is_object("extra_info"))
+}
+
+type Entries<'a> = Vec<(Cow<'a, str>, Value<'a>)>;
+
+fn entries_of<'a>(value: Option<&Value<'a>>) -> Entries<'a> {
+    if let Some(Value::Object(entries)) = value { entries.to_vec() } else { Vec::new() }
+}
+
+/// Each message with its role and content alone.
+fn plain_messages<'a>(messages: Option<&Value<'a>>) -> Value<'a> {
+    let Some(Value::Array(messages)) = messages else { return Value::Null };
+    let plain =
+        |message| object(["role", "content"].map(|key| (key, field(message, key).cloned().unwrap_or(Value::Null))));
+    Value::Array(messages.iter().map(plain).collect::<Vec<_>>().into())
+}
+
+/// One of verl's own records keeps all that it has, in its order, and gets only what it lacks.
+fn record<'a>(from: &Record<'a>, made: &[(&'a Column, Value<'a>)], is_answer_given: bool) -> (Value<'a>, Option<i64>) {
+    let cell = |name: &str| made.iter().find(|(column, _)| column.name == name);
+    let value = |name: &str| cell(name).map_or(Value::Null, |(_, value)| value.clone());
+    let is_own = is_own_record(from);
+    let own = |name: &str| from.get(name).filter(|_| is_own);
+    let mut entries = if is_own { from.entries().to_vec() } else { Vec::new() };
+
+    let prompt = plain_messages(Some(&made[0].1));
+    if plain_messages(own("prompt")) != prompt {
+        set_member(&mut entries, "prompt", prompt);
+    }
+    let source = Some(value("data_source")).filter(|source| *source != Value::Null);
+    set_member(&mut entries, "data_source", source.unwrap_or(Value::Str("recipe".into())));
+
+    let mut reward_model = entries_of(own("reward_model"));
+    if reward_model.iter().all(|(key, _)| key != "style") {
+        reward_model.push(("style".into(), Value::Str("rule".into())));
+    }
+    let has_truth = own("reward_model").is_some_and(|own| field(own, "ground_truth").is_some());
+    let is_retyped = cell("answer").is_some_and(|(column, _)| column.kind != Kind::Nested);
+    if !has_truth || is_answer_given || is_retyped {
+        set_member(&mut reward_model, "ground_truth", value("answer"));
+    }
+    set_member(&mut entries, "reward_model", object(reward_model));
+
+    let mut kept = if is_own { Vec::new() } else { entries_of(cell(ALL_FIELDS).map(|(_, all)| all)) };
+    kept.extend(made[3..].iter().map(|(column, value)| (Cow::from(&column.name), value.clone())));
+    let mut extra_info = entries_of(own("extra_info"));
+    if extra_info.is_empty() {
+        extra_info.push(("index".into(), Value::Null));
+    }
+    for (name, value) in kept {
+        match &*name {
+            "answer" | "data_source" | "index" | ALL_FIELDS => {}
+            "extra_info" | "agent_name" | "reward_model" if is_own => {}
+            "extra_info" if matches!(value, Value::Object(_)) => {
+                entries_of(Some(&value)).into_iter().for_each(|(key, member)| set_member(&mut extra_info, key, member))
+            }
+            // verl looks for it beside the prompt.
+            "agent_name" => set_member(&mut entries, name, value),
+            _ => set_member(&mut extra_info, name, value),
+        }
+    }
+    // The index is put in as the row is written, so that copies of a record are equal until then.
+    let index = extra_info.iter().rfind(|(key, _)| key == "index").map_or(Value::Null, |(_, index)| index.clone());
+    if matches!(index, Value::Null | Value::Int(_)) {
+        set_member(&mut extra_info, "index", Value::Int(0));
+    }
+    set_member(&mut entries, "extra_info", object(extra_info));
+    (object(entries), if let Value::Int(index) = index { Some(index) } else { None })
 }
 
 fn lines(advice: &Advice) -> String {

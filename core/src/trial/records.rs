@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::survey::TextUse;
 use crate::processor::Rows;
 use crate::read::{FileNumber, Listing, each_batch};
-use crate::resolve::{Job, list};
+use crate::resolve::{Job, Whence, list};
 use crate::select::{Overlap, Tally};
 use crate::show::RowView;
 use crate::stream::Worker;
@@ -65,7 +65,8 @@ impl Job {
                     let seed =
                         batch.seed(self.recipe.seed, FileNumber { input, in_input: file.number }, index, item.line);
                     let mut rows = Rows::new(&self.table.columns);
-                    match worker.record(input, item, seed, &mut rows) {
+                    let whence = Whence { input, file: &file.source.name, line: item.line };
+                    match worker.record(whence, item, seed, &mut rows) {
                         Ok(mut kept) => {
                             tried.unread = kept.account.paths().map(String::from).collect();
                             tried.overlaps = kept.keys.overlaps;

@@ -8,7 +8,7 @@ use arrow_array::builder::{ListBuilder, StringBuilder, StructBuilder};
 use arrow_array::types::{Int8Type, Int32Type};
 use arrow_array::{
     ArrayRef, BooleanArray, Float32Array, Float64Array, Int64Array, ListArray, NullArray, PrimitiveArray, RecordBatch,
-    StringArray, StructArray,
+    StringArray,
 };
 use arrow_buffer::OffsetBuffer;
 use arrow_schema::{DataType, Field, SchemaRef};
@@ -86,8 +86,15 @@ fn bytes(values: Vec<i8>) -> ArrayRef {
     Arc::new(PrimitiveArray::<Int8Type>::from(values))
 }
 
-fn structure(members: Vec<(&str, ArrayRef)>) -> Result<ArrayRef> {
-    Ok(Arc::new(StructArray::from(batch_of(members)?)))
+/// Gives verl's record the index that it came with, or else `free`. One that is no whole number stays.
+fn number_record(record: &mut Value, own: Value, free: i64) {
+    let Value::Object(entries) = record else { return };
+    let extra_info = Arc::make_mut(entries).iter_mut().find(|(key, _)| key == "extra_info");
+    if let Some((_, Value::Object(members))) = extra_info
+        && let Some((_, index @ Value::Int(_))) = Arc::make_mut(members).iter_mut().find(|(key, _)| key == "index")
+    {
+        *index = if own == Value::Null { Value::Int(free) } else { own.into_static() };
+    }
 }
 
 fn messages(cells: &Cells) -> ArrayRef {
@@ -109,6 +116,10 @@ fn messages(cells: &Cells) -> ArrayRef {
         lists.append(true);
     }
     Arc::new(lists.finish())
+}
+
+fn parsed(cells: &Cells) -> Vec<Value<'_>> {
+    (0..cells.ends.len()).map(|row| cells.value(row)).collect()
 }
 
 fn floats(cells: &Cells) -> impl Iterator<Item = Option<f64>> {
@@ -140,18 +151,37 @@ impl OutputSchema {
     /// The columns to write, and how many of their ids are padding.
     /// `first_row` numbers the rows for targets that want an index.
     pub(crate) fn batch(&self, rows: &Rows, first_row: u64) -> Result<(RecordBatch, u64)> {
-        let mut padding = 0;
-        let columns = self
-            .outputs
-            .iter()
-            .map(|output| Ok((output.name.as_str(), self.column(rows, output, first_row, &mut padding)?)));
-        Ok((batch_of(columns.collect::<Result<Vec<_>>>()?)?, padding))
+        let (mut padding, mut columns, mut objects) = (0, Vec::new(), None);
+        for output in &self.outputs {
+            let column = if output.derivation == Derivation::Member {
+                // An output has members of one column only.
+                let objects = objects.get_or_insert_with(|| self.objects(rows, output.source, first_row));
+                self.json_types[output.source].member_column(objects, &output.name)?
+            } else {
+                self.column(rows, output, &mut padding)?
+            };
+            columns.push((output.name.as_str(), column));
+        }
+        Ok((batch_of(columns)?, padding))
     }
 
-    fn values(&self, rows: &Rows, column: usize, empty_is_null: bool) -> Result<ArrayRef> {
-        match &rows.columns[column] {
-            cells if cells.kind == Kind::Nested => self.json_types.get(column).unwrap_or(&JsonType::Null).column(cells),
-            cells => Ok(values(cells, empty_is_null)),
+    fn objects<'r>(&self, rows: &'r Rows, column: usize, first_row: u64) -> Vec<Value<'r>> {
+        let mut objects = parsed(&rows.columns[column]);
+        if Some(column) == self.record_column {
+            for (row, record) in objects.iter_mut().enumerate() {
+                let free = self.first_free_index.saturating_add(first_row as i64 + row as i64);
+                number_record(record, rows.columns[column + 1].value(row), free);
+            }
+        }
+        objects
+    }
+
+    fn values(&self, rows: &Rows, column: usize) -> Result<ArrayRef> {
+        let (cells, json_type) = (&rows.columns[column], &self.json_types[column]);
+        match cells.kind {
+            Kind::Nested if self.packed => JsonType::List(json_type.clone().into()).column(&parsed(cells)),
+            Kind::Nested => json_type.column(&parsed(cells)),
+            _ => Ok(values(cells, self.columns[column].optional)),
         }
     }
 
@@ -180,11 +210,10 @@ impl OutputSchema {
         lines
     }
 
-    fn column(&self, rows: &Rows, output: &OutputColumn, first_row: u64, padding: &mut u64) -> Result<ArrayRef> {
+    fn column(&self, rows: &Rows, output: &OutputColumn, padding: &mut u64) -> Result<ArrayRef> {
         let cells = &rows.columns[output.source];
         let lines = if cells.kind.has_words() { self.lines(rows, output) } else { Vec::new() };
         let id = |word: u32| (word & !TRAINED) as i32;
-        let constant = |text| Arc::new(StringArray::from_iter_values(repeat_n(text, rows.len()))) as ArrayRef;
         let per_token = match &output.derivation {
             Derivation::Ids => {
                 *padding += lines.iter().map(|line| (line.before + line.after) as u64).sum::<u64>();
@@ -214,30 +243,11 @@ impl OutputSchema {
                 let lengths = lines.iter().flat_map(Line::segments).map(|length| length as i32);
                 return Ok(list(ints(lengths.collect()), lines.iter().map(|line| line.segments().count())));
             }
-            Derivation::Value => return self.values(rows, output.source, self.columns[output.source].optional),
+            Derivation::Value | Derivation::Member => return self.values(rows, output.source),
             Derivation::FloatOrZero => {
                 return Ok(Arc::new(Float64Array::from_iter_values(floats(cells).map(Option::unwrap_or_default))));
             }
             Derivation::Null => return Ok(Arc::new(NullArray::new(rows.len()))),
-            Derivation::DataSource => {
-                let names = (0..rows.len())
-                    .map(|row| Some(cells.text(row)).filter(|name| !name.is_empty()).unwrap_or("recipe"));
-                return Ok(Arc::new(StringArray::from_iter_values(names)));
-            }
-            Derivation::RewardModel => {
-                return structure(vec![
-                    ("style", constant("rule")),
-                    ("ground_truth", self.values(rows, output.source, true)?),
-                ]);
-            }
-            Derivation::ExtraInfo(others) => {
-                let index = Arc::new(Int64Array::from_iter_values((first_row as i64..).take(rows.len()))) as ArrayRef;
-                let mut members = vec![("index", index)];
-                for &other in others.iter().filter(|&&other| self.columns[other].name != "index") {
-                    members.push((&self.columns[other].name, self.values(rows, other, true)?));
-                }
-                return structure(members);
-            }
         };
         Ok(list(per_token, lines.iter().map(Line::width)))
     }

@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 
 use super::nested::JsonType;
-use crate::processor::{Column, Kind, Rows, Value};
+use crate::processor::{ALL_FIELDS, Column, Kind, Rows, Value};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ColumnFacts {
@@ -12,6 +12,8 @@ pub struct ColumnFacts {
     pub is_filled: bool,
     /// Of a nested column.
     pub json_type: JsonType,
+    /// Of a column of whole numbers.
+    pub largest: Option<i64>,
 }
 
 /// For each column.
@@ -19,23 +21,28 @@ pub struct ColumnFacts {
 pub struct Facts(pub Vec<ColumnFacts>);
 
 impl Facts {
-    pub fn of(rows: &Rows, columns: &[Column]) -> Result<Self> {
-        let mut facts = Vec::new();
-        for (cells, column) in rows.columns.iter().zip(columns) {
-            let mut json_type = JsonType::Null;
-            for row in (0..rows.len()).filter(|_| cells.kind == Kind::Nested) {
-                let value = Value::parse(cells.bytes(row), true).unwrap_or(Value::Null);
-                JsonType::of(&value).and_then(|own| json_type.widen(&own)).map_err(|what| clash(column, &what))?;
+    pub fn see(&mut self, rows: &Rows, columns: &[Column]) -> Result<()> {
+        self.0.resize_with(columns.len(), ColumnFacts::default);
+        for ((own, cells), column) in self.0.iter_mut().zip(&rows.columns).zip(columns) {
+            own.is_filled |= !cells.words.is_empty() || !cells.bytes.is_empty();
+            for row in (0..rows.len()).filter(|_| matches!(cells.kind, Kind::Nested | Kind::Int)) {
+                let value = cells.value(row);
+                JsonType::of(&value)
+                    .and_then(|seen| own.json_type.widen(&seen))
+                    .map_err(|what| clash(column, &what))?;
+                if let Value::Int(number) = value {
+                    own.largest = own.largest.max(Some(number));
+                }
             }
-            facts.push(ColumnFacts { is_filled: !cells.words.is_empty() || !cells.bytes.is_empty(), json_type });
         }
-        Ok(Self(facts))
+        Ok(())
     }
 
     pub fn add(&mut self, more: &Self, columns: &[Column]) -> Result<()> {
         self.0.resize(columns.len(), ColumnFacts::default());
         for ((own, more), column) in self.0.iter_mut().zip(&more.0).zip(columns) {
             own.is_filled |= more.is_filled;
+            own.largest = own.largest.max(more.largest);
             own.json_type.widen(&more.json_type).map_err(|what| clash(column, &what))?;
         }
         Ok(())
@@ -44,6 +51,12 @@ impl Facts {
 
 fn clash(column: &Column, what: &str) -> anyhow::Error {
     let name = &column.name;
+    if name == ALL_FIELDS {
+        return anyhow!(
+            "the fields that are passed on hold {what}, which no one column can\n  \
+             help: run each kind of record by itself, or leave that field out by setting it to null under `fields:`"
+        );
+    }
     anyhow!(
         "the kept field `{name}` holds {what}, which no one column can\n  help: keep it as JSON text, with `keep: [{name}: string]`"
     )

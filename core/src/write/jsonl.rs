@@ -14,7 +14,6 @@ use super::format::{Block, Format, RecordBatches, Shard, batch_of, wrong_block};
 use super::schema::OutputSchema;
 use crate::config::OutputFormat;
 use crate::manifest::FileHash;
-use crate::processor::Kind;
 use crate::store::HashedFile;
 
 pub static FORMAT: Format =
@@ -22,7 +21,7 @@ pub static FORMAT: Format =
 
 fn encode(batch: RecordBatch, table: &OutputSchema) -> Result<Block> {
     let mut bytes = Vec::new();
-    if table.kinds() == [Kind::Json] {
+    if table.is_record() {
         batch.column(0).as_string::<i32>().iter().flatten().try_for_each(|record| writeln!(bytes, "{record}"))?;
     } else {
         arrow_json::WriterBuilder::new()

@@ -14,6 +14,7 @@ mod schema;
 pub use facts::Facts;
 pub use format::{Block, Format, Shard, SplitFiles};
 pub use jsonl::has_date_like_text;
+pub use nested::JsonType;
 pub use schema::{Derivation, OutputColumn, OutputSchema, Part};
 
 use crate::config::OutputFormat;

@@ -8,7 +8,7 @@ use arrow_buffer::{NullBuffer, OffsetBuffer};
 use arrow_schema::Field;
 use serde::{Deserialize, Serialize};
 
-use crate::processor::{Cells, Value, as_text};
+use crate::processor::{Value, as_text};
 
 /// An object with more keys than this has data for keys, and is no struct.
 const MOST_MEMBERS: usize = 1_000;
@@ -80,11 +80,22 @@ impl JsonType {
         Ok(())
     }
 
-    pub fn column(&self, cells: &Cells) -> Result<ArrayRef> {
-        let parsed: Vec<Value> =
-            (0..cells.ends.len()).map(|row| Value::parse(cells.bytes(row), true).unwrap_or(Value::Null)).collect();
+    pub fn column(&self, values: &[Value]) -> Result<ArrayRef> {
         let written_as = if *self == JsonType::Null { &JsonType::Text } else { self };
-        written_as.array(&parsed.iter().collect::<Vec<_>>())
+        written_as.array(&values.iter().collect::<Vec<_>>())
+    }
+
+    /// The keys of a struct.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        let members = if let JsonType::Struct(members) = self { &members[..] } else { &[] };
+        members.iter().map(|(key, _)| &**key)
+    }
+
+    /// The column of one member of these objects.
+    pub fn member_column(&self, objects: &[Value], key: &str) -> Result<ArrayRef> {
+        let members = if let JsonType::Struct(members) = self { &members[..] } else { &[] };
+        let member_type = members.iter().find(|(name, _)| name == key).map_or(&JsonType::Null, |(_, found)| found);
+        member_type.column(&objects.iter().map(|object| member(object, key).clone()).collect::<Vec<_>>())
     }
 
     fn array(&self, values: &[&Value]) -> Result<ArrayRef> {

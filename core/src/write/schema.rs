@@ -1,11 +1,13 @@
 //! Which columns are written, and what each is made of.
 
+use std::ops::Range;
+
 use super::facts::Facts;
 use super::nested::JsonType;
 use crate::config::{OutputFormat, Target};
 use crate::layout::Layout;
 use crate::pack::{Packer, Padding};
-use crate::processor::{Column, Kind, Reject, Rows};
+use crate::processor::{ALL_FIELDS, Column, Kind, Reject, Rows};
 
 /// What is made from a column.
 #[derive(Clone, Debug, PartialEq)]
@@ -26,9 +28,8 @@ pub enum Derivation {
     /// A trainer cannot take a null here.
     FloatOrZero,
     Null,
-    DataSource,
-    RewardModel,
-    ExtraInfo(Vec<usize>),
+    /// Of a column of objects, the member with the output's name. [`ALL_FIELDS`] stands for all until they are known.
+    Member,
 }
 
 /// Which tokens of a pair's side.
@@ -56,7 +57,16 @@ impl OutputColumn {
 /// Everything that decides what the written rows look like.
 #[derive(Clone, Debug)]
 pub struct OutputSchema {
+    /// The processor's, then those that the engine adds, and last any weights.
     pub columns: Vec<Column>,
+    /// Where the trainer takes a record of its own making. The record's own index follows it.
+    pub record_column: Option<usize>,
+    /// Those of `output.keep`.
+    pub kept: Range<usize>,
+    /// Those in which copies of a record may differ.
+    pub traced: Range<usize>,
+    /// The index of the first row that has none of its own.
+    pub first_free_index: i64,
     pub outputs: Vec<OutputColumn>,
     pub layout: Layout,
     pub target: Target,
@@ -67,13 +77,36 @@ pub struct OutputSchema {
     pub batch: usize,
     pub pad_id: u32,
     pub vocabulary_size: u32,
-    /// For each column, the type of its values if it is nested. Known only once every row has been seen.
+    /// For each column, the type of its values if it is nested. Unless the recipe says, it is known only once every row has been seen.
     pub json_types: Vec<JsonType>,
     /// `output.columns` asks for the weights, so they are written even if all are 1.
     pub always_has_weights: bool,
 }
 
 impl OutputSchema {
+    /// Whether each row is a whole record, with no fixed columns.
+    pub fn is_record(&self) -> bool {
+        matches!(&self.columns[..], [only] if only.kind == Kind::Json)
+    }
+
+    /// Whether every row must be seen before the first can be written.
+    pub fn needs_facts(&self) -> bool {
+        let mut columns = self.columns.iter().zip(&self.json_types);
+        columns
+            .any(|(column, json_type)| column.optional || column.kind == Kind::Nested && *json_type == JsonType::Null)
+    }
+
+    pub fn kept_names(&self) -> impl Iterator<Item = &str> {
+        self.outputs.iter().filter(|output| self.kept.contains(&output.source)).map(|output| &*output.name)
+    }
+
+    pub fn kept_names_without_values(&self) -> impl Iterator<Item = &str> {
+        self.kept
+            .clone()
+            .filter(|column| self.json_types[*column] == JsonType::Null)
+            .map(|column| &*self.columns[column].name)
+    }
+
     pub fn unpacked_kinds(&self) -> Vec<Kind> {
         self.columns.iter().map(|column| column.kind).collect()
     }
@@ -95,10 +128,7 @@ impl OutputSchema {
     /// Whether the processor has a column of this name that is not written.
     pub fn leaves_out(&self, name: &str) -> bool {
         let Some(column) = self.columns.iter().position(|column| column.name == name) else { return false };
-        let is_written = |output: &OutputColumn| {
-            output.source == column
-                || matches!(&output.derivation, Derivation::ExtraInfo(others) if others.contains(&column))
-        };
+        let is_written = |output: &OutputColumn| output.source == column || Some(output.source) == self.record_column;
         !self.columns[column].kind.has_words() && self.layout == Layout::Prompt && !self.outputs.iter().any(is_written)
     }
 
@@ -140,7 +170,30 @@ impl OutputSchema {
             let is_value = matches!(output.derivation, Derivation::Value | Derivation::FloatOrZero);
             !is_value || !self.columns[output.source].optional || is_filled(output.source)
         });
-        schema.json_types = facts.0.iter().map(|facts| facts.json_type.clone()).collect();
+        for (json_type, facts) in
+            schema.json_types.iter_mut().zip(&facts.0).filter(|(known, _)| **known == JsonType::Null)
+        {
+            json_type.clone_from(&facts.json_type);
+        }
+        let own_indexes = self.record_column.and_then(|column| facts.0.get(column + 1)?.largest);
+        schema.first_free_index = own_indexes.map_or(0, |largest| largest.saturating_add(1));
+        schema.name_members();
         schema
+    }
+
+    /// Puts the members of a column of objects in place of [`ALL_FIELDS`], in the records' own order.
+    fn name_members(&mut self) {
+        let Some(source) = self.outputs.iter().find(|output| output.name == ALL_FIELDS).map(|all| all.source) else {
+            return;
+        };
+        let place = self.outputs.iter().position(|output| output.source == source).unwrap_or(0);
+        self.outputs.retain(|output| output.source != source);
+        let is_free = |key: &&str| self.outputs.iter().all(|output| output.name != *key);
+        let members: Vec<_> = self.json_types[source]
+            .keys()
+            .filter(is_free)
+            .map(|key| OutputColumn::new(key, source, Derivation::Member))
+            .collect();
+        self.outputs.splice(place..place, members);
     }
 }

@@ -1,16 +1,16 @@
 use recipe_core::prelude::*;
 
-use crate::rm::PairOptions;
+use crate::rm::ChatOptions;
 
-pub struct Dpo(PairOptions);
+pub struct Dpo(ChatOptions);
 
 impl Processor for Dpo {
     const NAME: &str = "dpo";
     const ABOUT: &str = "Direct preference optimisation: a prompt, with a chosen and a rejected answer";
     const TAKES: Shape = Shape::Pair;
-    type Options = PairOptions;
+    type Options = ChatOptions;
 
-    fn new(options: PairOptions, _: &dyn Vocabulary) -> Result<Self, String> {
+    fn new(options: ChatOptions, _: &dyn Vocabulary) -> Result<Self, String> {
         Ok(Self(options))
     }
 
@@ -32,7 +32,7 @@ impl Processor for Dpo {
                 host.note(shapes::PARTLY_TRAINED_ANSWER);
             }
         }
-        let [chosen, rejected] = self.0.encode(pair, host)?;
+        let [chosen, rejected] = self.0.encode_pair(pair, host)?;
         let start_of = |chat: &Chat| chat.trained.first().map_or(0, |span| span.start);
         // One side's header may go on where the other's ends, as with a `<think>` that the template writes itself.
         let start = start_of(&chosen).min(start_of(&rejected));

@@ -47,20 +47,24 @@
 //! }
 //! ```
 
+mod calls;
 mod dpo;
+mod kto;
 mod mlm;
 mod ppo;
+mod prm;
 mod pt;
 mod rm;
-mod scalar;
 mod seq2seq;
 mod sft;
 mod text;
 mod token_classification;
 
 pub use dpo::Dpo;
+pub use kto::Kto;
 pub use mlm::Mlm;
 pub use ppo::Ppo;
+pub use prm::Prm;
 pub use pt::Pt;
 pub use rm::Rm;
 pub use seq2seq::Seq2Seq;
@@ -68,9 +72,9 @@ pub use sft::Sft;
 pub use text::Text;
 pub use token_classification::TokenClassification;
 
-recipe_core::register!(Pt, Sft, Rm, Dpo, Ppo, Seq2Seq, TokenClassification, Mlm, Text);
+recipe_core::register!(Pt, Sft, Rm, Dpo, Kto, Prm, Ppo, Seq2Seq, TokenClassification, Mlm, Text);
 
-use recipe_core::prelude::Conversation;
+use recipe_core::prelude::{Conversation, Reject};
 
 /// Applies the `system` and `fold_system` options that every chat processor has.
 fn set_system<'a>(conversation: &mut Conversation<'a>, system: &'a Option<String>, fold: bool) {
@@ -79,5 +83,14 @@ fn set_system<'a>(conversation: &mut Conversation<'a>, system: &'a Option<String
     }
     if fold {
         conversation.fold_system();
+    }
+}
+
+/// What the label of a reply or a step says.
+fn is_good(label: &str) -> Result<bool, Reject> {
+    match label.trim().to_lowercase().as_str() {
+        "true" | "1" | "1.0" | "+" => Ok(true),
+        "false" | "0" | "0.0" | "-" => Ok(false),
+        _ => Err(Reject::malformed("bad_label", format!("a label is {label:?}")).help("write true or false")),
     }
 }

@@ -1,57 +1,22 @@
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 
 use recipe_core::prelude::*;
+use recipe_core::processor::names::among;
+use recipe_core::processor::{ALL_FIELDS, KeptField, kept_cell, kept_text};
 use schemars::JsonSchema;
 use serde::Deserialize;
-
-use crate::scalar;
-
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-enum Type {
-    #[serde(alias = "str", alias = "text")]
-    String,
-    #[serde(alias = "int64", alias = "integer")]
-    Int,
-    #[serde(alias = "float64")]
-    Float,
-    Bool,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "`keep` takes field names, or `name: type` with string, int, float or bool")]
-enum Kept {
-    Name(String),
-    Typed(BTreeMap<String, Type>),
-}
-
-impl Kept {
-    fn columns(self) -> Vec<Column> {
-        let kind = |named: Type| match named {
-            Type::String => Kind::Text,
-            Type::Int => Kind::Int,
-            Type::Float => Kind::Float,
-            Type::Bool => Kind::Bool,
-        };
-        match self {
-            Kept::Name(name) => vec![Column::new(name, Kind::Nested)],
-            Kept::Typed(types) => types.into_iter().map(|(name, named)| Column::new(name, kind(named))).collect(),
-        }
-    }
-}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "`keep` takes field names, or `name: type` with string, int, float or bool")]
 enum Keep {
-    One(Kept),
-    Many(Vec<Kept>),
+    One(KeptField),
+    Many(Vec<KeptField>),
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
-    /// Fields passed on to the reward function, by name or as `name: type`; `answer` by default
+    /// Fields passed on to the reward function, by name, as `name: type`, or `all`; `answer` by default
     keep: Option<Keep>,
     /// The system prompt for records that have none
     system: Option<String>,
@@ -73,11 +38,17 @@ impl Processor for Ppo {
     type Options = Options;
 
     fn new(mut options: Options, _: &dyn Vocabulary) -> Result<Self, String> {
-        let kept = match options.keep.take() {
-            None => vec![Column::new("answer", Kind::Nested).optional()],
+        let answer = Column::new("answer", Kind::Nested).optional();
+        let mut kept = match options.keep.take() {
+            None => vec![answer.clone()],
             Some(Keep::One(kept)) => kept.columns(),
-            Some(Keep::Many(kept)) => kept.into_iter().flat_map(Kept::columns).collect(),
+            Some(Keep::Many(kept)) => kept.iter().flat_map(KeptField::columns).collect(),
         };
+        if let Some(all) = kept.iter().position(|column| column.name == "all") {
+            kept.remove(all);
+            kept.extend(kept.iter().all(|column| column.name != answer.name).then_some(answer));
+            kept.push(Column::new(ALL_FIELDS, Kind::Nested));
+        }
         Ok(Self { kept, options })
     }
 
@@ -95,7 +66,7 @@ impl Processor for Ppo {
 
     fn fields(&self) -> Vec<String> {
         let kept = self.kept.iter().map(|column| column.name.clone());
-        kept.chain(["data_source".into()]).collect()
+        kept.chain(["data_source".into()]).chain(self.options.prefill.then(|| shapes::BEGUN_REPLY.into())).collect()
     }
 
     fn process_example(
@@ -105,11 +76,7 @@ impl Processor for Ppo {
         host: &mut dyn Host,
         out: &mut Rows,
     ) -> Result<(), Reject> {
-        let mut prompt = example.into_prompt()?;
-        if self.options.prefill && prompt.last_replies.last().is_some_and(|reply| !reply.is_blank()) {
-            prompt.conversation.messages.append(&mut prompt.last_replies);
-            prompt.conversation.continues_reply = true;
-        }
+        let prompt = example.into_prompt()?;
         if !prompt.last_replies.is_empty() {
             host.note("last_reply_removed");
         }
@@ -130,6 +97,10 @@ impl Processor for Ppo {
         let last_reply = last_reply.map(|reply| Value::Str(reply.content.clone()));
         let mut texts = Vec::new();
         for column in &self.kept {
+            if column.name == ALL_FIELDS {
+                texts.push(self.other_fields(record).into());
+                continue;
+            }
             let value = if column.name == "answer" {
                 prompt.reference.or(last_reply.as_ref())
             } else {
@@ -139,24 +110,35 @@ impl Processor for Ppo {
             if value.is_none() && !is_named && !column.optional {
                 return Err(record.lacks(&[&column.name]));
             }
-            texts.push(kept_text(value, column.kind));
+            texts.push(column_text(value, column.kind));
         }
-        let source = scalar::text(record.get("data_source"));
+        let source = kept_text(record.get("data_source"));
         let mut row = vec![Cell::Text(&messages), Cell::Text(&chat.text), Cell::Tokens(&chat.tokens)];
         if out.columns.len() > row.len() + self.kept.len() {
             row.push(Cell::Text(&source));
         }
         for (column, text) in self.kept.iter().zip(&texts) {
-            row.push(scalar::cell(&column.name, column.kind, text)?);
+            row.push(kept_cell(&column.name, column.kind, text)?);
         }
         out.push(&row);
         Ok(())
     }
 }
 
+impl Ppo {
+    /// The fields that have no column of their own, as a JSON object. Those that hold the conversation are the prompt.
+    fn other_fields(&self, record: &Record) -> String {
+        let has_column = |name: &str| {
+            among(&["prompt", "query", "input_ids"], name) || self.kept.iter().any(|column| column.name == name)
+        };
+        let others = record.entries().iter().filter(|(name, _)| !has_column(name) && !among(shapes::LISTS, name));
+        json_text(&object(others.cloned()))
+    }
+}
+
 /// With no type given, a list or an object stays one. Anything else becomes text, so that 7 and "x + 1" can share a column.
-fn kept_text<'v>(value: Option<&'v Value>, kind: Kind) -> Cow<'v, str> {
-    let text = scalar::text(value);
+fn column_text<'v>(value: Option<&'v Value>, kind: Kind) -> Cow<'v, str> {
+    let text = kept_text(value);
     let is_nested = matches!(value, Some(Value::Array(_) | Value::Object(_)));
     if kind == Kind::Nested && !is_nested && !text.is_empty() { json_text(&Value::Str(text)).into() } else { text }
 }

@@ -1,42 +1,46 @@
 use recipe_core::prelude::*;
+use recipe_core::processor::{kept_cell, kept_text};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::scalar;
-
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct PairOptions {
+pub struct ChatOptions {
     /// The system prompt for records that have none
     system: Option<String>,
     /// Move the system prompt into the first user turn
     fold_system: bool,
 }
 
-impl PairOptions {
+impl ChatOptions {
+    pub(crate) fn encode<'a>(
+        &'a self,
+        mut conversation: Conversation<'a>,
+        host: &mut dyn Host,
+    ) -> Result<Chat, Reject> {
+        crate::set_system(&mut conversation, &self.system, self.fold_system);
+        let chat = host.encode_chat(&conversation, false)?;
+        if chat.lost_reasoning {
+            host.note("earlier_reasoning_lost");
+        }
+        Ok(chat)
+    }
+
     /// The chosen and the rejected side of a pair.
-    pub(crate) fn encode(&self, pair: shapes::Pair, host: &mut dyn Host) -> Result<[Chat; 2], Reject> {
-        let mut encode = |mut side| {
-            crate::set_system(&mut side, &self.system, self.fold_system);
-            let chat = host.encode_chat(&side, false)?;
-            if chat.lost_reasoning {
-                host.note("earlier_reasoning_lost");
-            }
-            Ok::<_, Reject>(chat)
-        };
-        Ok([encode(pair.chosen)?, encode(pair.rejected)?])
+    pub(crate) fn encode_pair(&self, pair: shapes::Pair, host: &mut dyn Host) -> Result<[Chat; 2], Reject> {
+        Ok([self.encode(pair.chosen, host)?, self.encode(pair.rejected, host)?])
     }
 }
 
-pub struct Rm(PairOptions);
+pub struct Rm(ChatOptions);
 
 impl Processor for Rm {
     const NAME: &str = "rm";
     const ABOUT: &str = "Reward models: the chosen and the rejected conversation, each whole";
     const TAKES: Shape = Shape::Pair;
-    type Options = PairOptions;
+    type Options = ChatOptions;
 
-    fn new(options: PairOptions, _: &dyn Vocabulary) -> Result<Self, String> {
+    fn new(options: ChatOptions, _: &dyn Vocabulary) -> Result<Self, String> {
         Ok(Self(options))
     }
 
@@ -59,9 +63,9 @@ impl Processor for Rm {
         host: &mut dyn Host,
         out: &mut Rows,
     ) -> Result<(), Reject> {
-        let margin = scalar::text(record.get("margin"));
-        let margin = scalar::cell("margin", Kind::Float, &margin)?;
-        let [chosen, rejected] = self.0.encode(example.into_pair()?, host)?;
+        let margin = kept_text(record.get("margin"));
+        let margin = kept_cell("margin", Kind::Float, &margin)?;
+        let [chosen, rejected] = self.0.encode_pair(example.into_pair()?, host)?;
         out.push(&[Cell::Tokens(&chosen.tokens), Cell::Tokens(&rejected.tokens), margin]);
         Ok(())
     }

@@ -1,5 +1,5 @@
 use recipe_core::prelude::*;
-use recipe_core::processor::{THINK_CLOSES, THINK_OPENS};
+use recipe_core::processor::{THINK_CLOSES, THINK_OPENS, rounds};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -8,7 +8,16 @@ use serde::Deserialize;
 enum TrainOn {
     Assistant,
     Last,
+    LastRound,
     All,
+}
+
+#[derive(Default, Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum ParallelCalls {
+    #[default]
+    Together,
+    Sequential,
 }
 
 #[derive(Default, Deserialize, JsonSchema, PartialEq)]
@@ -32,7 +41,7 @@ enum Turns {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sft {
-    /// Every reply (the default), the last reply, or every token
+    /// Every reply (the default), the last reply, all that follows the last user turn, or every token
     train_on: Option<TrainOn>,
     /// The system prompt for records that have none
     system: Option<String>,
@@ -42,6 +51,8 @@ pub struct Sft {
     reasoning: Reasoning,
     /// One sample per conversation (the default), or one per exchange, without the earlier ones
     turns: Turns,
+    /// Calls made at once stay together (the default), or each is followed by its result, for templates that take one at a time
+    parallel_calls: ParallelCalls,
 }
 
 impl Processor for Sft {
@@ -67,6 +78,13 @@ impl Processor for Sft {
         };
         if self.train_on == Some(TrainOn::Last) {
             conversation.train_from(last);
+        }
+        if self.train_on == Some(TrainOn::LastRound) {
+            let asked = conversation.messages[..last].iter().rposition(|message| message.role == Role::User);
+            conversation.train_from(asked.unwrap_or(0));
+        }
+        if self.parallel_calls == ParallelCalls::Sequential {
+            conversation.messages = crate::calls::one_at_a_time(conversation.messages)?;
         }
         for message in &mut conversation.messages {
             match self.reasoning {
@@ -163,12 +181,6 @@ fn is_split_at_stray_tag(message: &Message, rendered: &str) -> bool {
 
 fn has_something_to_train(messages: &[Message]) -> bool {
     messages.iter().any(|message| message.is_trained() && !message.is_blank())
-}
-
-/// A user's turn with all that answers it.
-fn rounds<'m, 'a>(messages: &'m [Message<'a>]) -> impl Iterator<Item = &'m [Message<'a>]> {
-    let answers = |role| matches!(role, Role::Assistant | Role::Tool | Role::Other);
-    messages.chunk_by(move |before, next| !answers(before.role) || answers(next.role))
 }
 
 /// Where to end the samples that keep the reasoning: after each round or, within one round, after each reply.

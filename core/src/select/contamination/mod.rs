@@ -10,4 +10,5 @@ mod weights;
 
 pub use build::{EvaluationText, IndexBuilder};
 pub use index::{ContaminationIndex, Overlap, Purpose};
+pub use verdict::CONTAMINATED;
 pub use verdict::Tally;

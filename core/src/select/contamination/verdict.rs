@@ -7,6 +7,9 @@ use super::index::{ContaminationIndex, Overlap, units_with_bytes, unmasked};
 use super::weights::{FEWEST_WORDS, MOST_SHARERS, MOST_VARIANTS, WORD, is_stock, weight_of};
 use crate::processor::Reject;
 
+/// The reason for a record that overlaps an evaluation set.
+pub const CONTAMINATED: &str = "contaminated";
+
 const MOST_QUOTED: usize = 40;
 
 /// For each run that training texts share with the evaluation set, the first few different texts that have it.
@@ -102,6 +105,6 @@ impl ContaminationIndex {
         let end = quoted.end.min(quoted.start + MOST_QUOTED);
         let words = &overlap.words[bytes[quoted.start].start..bytes[end - 1].end];
         let (more, place) = (if end < quoted.end { "…" } else { "" }, &self.places[self.source(overlap).record]);
-        Reject::dropped("contaminated").because(format!("it overlaps {}:{}: \"{words}{more}\"", place.file, place.line))
+        Reject::dropped(CONTAMINATED).because(format!("it overlaps {}:{}: \"{words}{more}\"", place.file, place.line))
     }
 }

@@ -2,18 +2,20 @@
 
 use recipe_core::prelude::*;
 
-const LABELS: &[&str] = &["label", "kto_tag"];
+use crate::rm::ChatOptions;
 
-pub struct Kto;
+const LABELS: &[&str] = &["label", "kto_tag", "desirable"];
+
+pub struct Kto(ChatOptions);
 
 impl Processor for Kto {
     const NAME: &str = "kto";
     const ABOUT: &str = "Unpaired preferences: a prompt, its last reply, and whether that reply is good";
     const TAKES: Shape = Shape::Conversation;
-    type Options = NoOptions;
+    type Options = ChatOptions;
 
-    fn new(_: NoOptions, _: &dyn Vocabulary) -> Result<Self, String> {
-        Ok(Self)
+    fn new(options: ChatOptions, _: &dyn Vocabulary) -> Result<Self, String> {
+        Ok(Self(options))
     }
 
     fn columns(&self) -> Vec<Column> {
@@ -37,15 +39,7 @@ impl Processor for Kto {
         host: &mut dyn Host,
         out: &mut Rows,
     ) -> Result<(), Reject> {
-        let label = match record.text_of(LABELS)?.to_lowercase().as_str() {
-            "true" | "1" => true,
-            "false" | "0" => false,
-            other => {
-                return Err(
-                    Reject::malformed("bad_label", format!("the label is {other:?}")).help("write true or false")
-                );
-            }
-        };
+        let label = crate::is_good(&record.text_of(LABELS)?)?;
         let mut conversation = example.into_conversation()?;
         if !conversation.messages.last().is_some_and(|last| last.is_trained() && !last.is_blank()) {
             return Err(Reject::dropped("no_reply"));
@@ -54,7 +48,7 @@ impl Processor for Kto {
             host.note(shapes::PARTLY_TRAINED_ANSWER);
         }
         conversation.train_from(conversation.messages.len() - 1);
-        let chat = host.encode_chat(&conversation, false)?;
+        let chat = self.0.encode(conversation, host)?;
         let start = chat.trained.first().ok_or(Reject::dropped("no_trained_token"))?.start;
         let (prompt, completion) =
             (shapes::trainer_prompt(&chat, start, host), shapes::trainer_answer(&chat, start, host));
@@ -62,8 +56,6 @@ impl Processor for Kto {
         Ok(())
     }
 }
-
-recipe_core::export!(Kto);
 
 #[cfg(test)]
 mod tests {

@@ -1,0 +1,4 @@
+input: samples/feedback.jsonl
+tokenizer: samples/tokenizer
+processor: kto
+output: out/kto

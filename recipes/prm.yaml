@@ -1,0 +1,4 @@
+input: samples/steps.jsonl
+tokenizer: samples/tokenizer
+processor: prm
+output: out/prm
