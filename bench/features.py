@@ -111,7 +111,8 @@ class Groups:
         texts = [message["content"] for row in rows(str(self.sources["sft_en"])) for message in row["messages"]]
         messages = [{"role": ("user", "assistant")[index % 2], "content": text} for index, text in enumerate(texts)]
         chats = {
-            size: [{"messages": messages[at : at + size]} for at in range(0, len(messages), size)] for size in (4, 40, 400, 4000)
+            size: [{"messages": messages[at : at + size]} for at in range(0, len(messages), size)]
+            for size in (4, 40, 400, 4000)
         }
         paths = {size: self.written(f"{size}.jsonl", each) for size, each in chats.items()}
         jobs = {f"{size} turns": self.job("sft_en", input=path) for size, path in paths.items()}

@@ -1,5 +1,5 @@
 # Every two replies whose scores lie at least a point apart make a pair.
-input: samples/scored.jsonl
+input: samples/jobs/scored.jsonl
 tokenizer: samples/tokenizer
 processor:
   dpo: {from: completions, text: response, score: overall_score, pairs: all, min_margin: 1}

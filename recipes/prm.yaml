@@ -1,4 +1,4 @@
-input: samples/steps.jsonl
+input: samples/jobs/steps.jsonl
 tokenizer: samples/tokenizer
 processor: prm
 output: out/prm

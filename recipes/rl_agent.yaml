@@ -1,5 +1,5 @@
 # verl's agent data, deduplicated, measured and split. Each record comes out as it went in.
-input: samples/agent_tasks.jsonl
+input: samples/jobs/agent_tasks.jsonl
 tokenizer: samples/tokenizer
 processor: ppo
 dedup: exact

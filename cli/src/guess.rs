@@ -34,6 +34,7 @@ pub struct Guess {
     pub input: InputKeys,
     /// The recipe's lines from the processor's name on.
     pub settings: String,
+    pub is_for_verl: bool,
 }
 
 struct Attempt {
@@ -137,6 +138,11 @@ impl Guesser<'_> {
             input.records = Some(key);
             records = self.records(&input)?;
         }
+        // These are made for a reward function, and pass on whole.
+        let is_verls = |record: &Record| record.get("reward_model").is_some() && record.get("prompt").is_some();
+        if !records.is_empty() && records.iter().all(is_verls) {
+            return Ok(Guess { input, settings: "ppo".into(), is_for_verl: true });
+        }
         if let Some(processor) = records.iter().find_map(scored_processor) {
             let attempt = self.attempt(&processor, &input, None)?;
             if attempt.understands_most() {
@@ -164,13 +170,8 @@ impl Guesser<'_> {
                 telling_error = telling_error.or(attempt.take_error(|record| record.reason != "missing_field"));
             }
         }
-        let mut attempt = self.attempt("ppo", &input, None)?;
+        let attempt = self.attempt("ppo", &input, None)?;
         if attempt.understands_most() {
-            // verl's files are made for a reward function, and repeat their source in `extra_info`.
-            if records.iter().all(|record| record.get("reward_model").is_some()) {
-                attempt.text = TextUse::default();
-                return self.accept("ppo", input, None, attempt);
-            }
             let Some(path) = possible_replies(&records) else {
                 return self.accept("ppo", input, None, attempt);
             };
@@ -211,7 +212,7 @@ impl Guesser<'_> {
                 "\nsteps:\n  - filter: {{when: {name}}}  # leaves out bad replies; `processor: kto` uses both kinds"
             );
         }
-        Ok(Guess { input, settings })
+        Ok(Guess { input, settings, is_for_verl: false })
     }
 }
 

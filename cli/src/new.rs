@@ -100,28 +100,31 @@ pub fn new(args: &NewArgs) -> Result<()> {
         return write_recipe(args, files, imported.text()?);
     }
     ensure!(args.data.len() < 2, usage("name one file, folder or glob, and put a glob in quotes"));
-    let (input, processor, name) = match args.data.first() {
+    let (input, processor, output) = match args.data.first() {
         Some(data) => {
             let tokenizer = args.tokenizer.as_deref().map_or(stand_in, Into::into);
-            let Guess { input, settings } = Guesser { data, tokenizer: &tokenizer, scratch: scratch.path() }.guess()?;
+            let Guess { input, settings, is_for_verl } =
+                Guesser { data, tokenizer: &tokenizer, scratch: scratch.path() }.guess()?;
             let path = scalar(&if is_here { data.clone() } else { from_here(data)? });
             let name = data
                 .trim_end_matches('/')
                 .rsplit(['/', '\\'])
                 .next()
                 .and_then(|name| name.split(['.', '*', '@']).next());
-            (input_lines(&path, &input), settings, name.filter(|name| !name.is_empty()).unwrap_or("data"))
+            let folder = scalar(&format!("out/{}", name.filter(|name| !name.is_empty()).unwrap_or("data")));
+            let output = if is_for_verl { format!("{{path: {folder}, target: verl}}") } else { folder };
+            (input_lines(&path, &input), settings, output)
         }
         None => {
             files.push((folder.join("sample.jsonl"), SAMPLE.into()));
-            (" sample.jsonl".into(), "sft".into(), "sample")
+            (" sample.jsonl".into(), "sft".into(), "out/sample".into())
         }
     };
-    let recipe = format!(
-        "input:{input}\ntokenizer: {tokenizer}\nprocessor: {processor}\noutput: {}\n",
-        scalar(&format!("out/{name}"))
-    );
-    write_recipe(args, files, recipe)
+    write_recipe(
+        args,
+        files,
+        format!("input:{input}\ntokenizer: {tokenizer}\nprocessor: {processor}\noutput: {output}\n"),
+    )
 }
 
 fn write_recipe(args: &NewArgs, mut files: Files, recipe: String) -> Result<()> {

@@ -32,13 +32,13 @@ def test_a_bundled_job_takes_a_step(work, name):
 def test_rows_with_kept_fields_train(work, target, pack):
     output = {"target": target, "keep": ["instruction", *ORIGIN]}
     result = work.run("belle.jsonl", "sft", SMALL, output=output, max_length=400, pack=pack, split=2)
-    kept = datasets.load_dataset(f"./{result['output']}", split="train").features["$line"]
+    kept = datasets.load_dataset(result["output"], split="train").features["$line"]
     assert kept == (datasets.List(datasets.Value("int64")) if pack else datasets.Value("int64"))
     step(prepared(result))
 
 
 def test_a_reward_model_takes_a_step_on_scored_replies(work):
-    result = work.run("scored.jsonl", {"rm": SCORED}, SMALL, output={"keep": ["id", "score_chosen"]})
+    result = work.run("jobs/scored.jsonl", {"rm": SCORED}, SMALL, output={"keep": ["id", "score_chosen"]})
     step(prepared(result, LlamaForSequenceClassification, num_labels=1))
 
 
@@ -58,7 +58,9 @@ def test_a_reward_function_gets_every_field(work):
 @pytest.mark.parametrize("name", [SMOLLM, SMALL, "openai-community/gpt2"])
 def test_steps_are_labelled_where_they_end(work, name):
     tokenizer = AutoTokenizer.from_pretrained(name)
-    for row, record in zip(work.rows("steps.jsonl", "prm", name), read_jsonl(SAMPLES / "steps.jsonl"), strict=True):
+    for row, record in zip(
+        work.rows("jobs/steps.jsonl", "prm", name), read_jsonl(SAMPLES / "jobs/steps.jsonl"), strict=True
+    ):
         texts = [record["prompt"]] + [text for each in record["completions"] for text in (each, "\n")]
         pieces = tokenizer(texts, add_special_tokens=False)["input_ids"]
         assert row["input_ids"] == [tokenizer.bos_token_id, *(token for piece in pieces for token in piece)]
@@ -67,7 +69,7 @@ def test_steps_are_labelled_where_they_end(work, name):
 
 
 def test_a_process_reward_model_takes_a_step(work):
-    result = work.run("steps.jsonl", "prm", SMALL, output={"keep": ORIGIN})
+    result = work.run("jobs/steps.jsonl", "prm", SMALL, output={"keep": ORIGIN})
     step(prepared(result, LlamaForTokenClassification, num_labels=2))
 
 
@@ -83,8 +85,8 @@ def test_whole_rounds_have_the_ids_of_the_shorter_conversation(work, end):
 def test_llama_3_1_takes_calls_one_at_a_time(work):
     template = Path(trl.__file__).parent / "chat_templates" / "llama3_1.jinja"
     calls = [{"type": "function", "function": {"name": "tide", "arguments": {"port": port}}} for port in "AB"]
-    results = [{"role": "tool", "content": time} for time in ("6:10", "7:25")]
-    asked, answered = {"role": "user", "content": "High tides?"}, {"role": "assistant", "content": "6:10 and 7:25."}
+    results = [{"role": "tool", "content": time} for time in ("at dawn", "at noon")]
+    asked, answered = {"role": "user", "content": "High tides?"}, {"role": "assistant", "content": "Dawn and noon."}
     record = {"messages": [asked, {"role": "assistant", "content": "", "tool_calls": calls}, *results, answered]}
     keys = {"path": SMOLLM, "chat_template": template}
     assert "parallel_calls: sequential" in command("run", work.recipe([record], "sft", keys), check=False).stderr
@@ -97,7 +99,7 @@ def test_llama_3_1_takes_calls_one_at_a_time(work):
 
 
 def test_verls_parquet_comes_out_as_it_went_in(work):
-    tasks = read_jsonl(SAMPLES / "agent_tasks.jsonl")
+    tasks = read_jsonl(SAMPLES / "jobs/agent_tasks.jsonl")
     for task in tasks:
         task["prompt"] = [{"content": each["content"], "role": each["role"]} for each in task["prompt"]]
     pq.write_table(pa.Table.from_pylist(tasks), "tasks.parquet")

@@ -8,7 +8,7 @@ fn new_writes_a_recipe_that_runs() {
     starter.call("new").ok();
     assert_eq!(starter.call("run recipe.yaml --json").json()["rows"], 8);
     let samples = [
-        ("steps", "prm"),
+        ("jobs/steps", "prm"),
         ("belle", "sft"),
         ("tools", "sft"),
         ("preferences", "dpo"),

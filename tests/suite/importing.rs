@@ -30,6 +30,17 @@ fn llamafactorys_columns_and_tags_are_carried_over() {
     new("scripted").fails(2, &["file_name"]);
     assert!(new("sums,logs").ok().contains("logs.columns.videos"));
     assert_eq!(previewed(&dir), ["user: Add.\n1 + 1 | assistant: ⟦2⟧", "user: Hi | assistant: ⟦Hello⟧"]);
+    let said = |who: &str, says: &str| json!({"who": who, "says": says});
+    dir.write(
+        "data/c.jsonl",
+        jsonl([json!({"log": [said("me", "Hi")], "w": said("it", "Hello"), "l": said("it", "Go")})]),
+    );
+    let ranked = json!({"only": {"file_name": "c.jsonl", "formatting": "sharegpt", "ranking": true, "tags": info["logs"]["tags"],
+        "columns": {"messages": "log", "chosen": "w", "rejected": "l"}}});
+    dir.write("data/ranked.json", ranked.to_string());
+    dir.call("new --from data/ranked.json --output ranked.yaml").ok();
+    let tried = dir.call("preview ranked.yaml --json").json();
+    assert_eq!(turns(&marked_row(&tried[0]["rows"][0])), "user: Hi | assistant: ⟦Hello⟧");
     let written = new("pairs --output pairs.yaml").ok();
     assert!(
         ["hf://datasets/owner/name", "subset: zh", "processor: dpo", "chosen: c"]
@@ -43,7 +54,7 @@ fn llamafactorys_columns_and_tags_are_carried_over() {
 fn an_axolotl_config_is_carried_over_and_the_rest_is_named() {
     let turns = |n: usize| json!({"talk": [{"by": "me", "said": format!("q{n}")}, {"by": "assistant", "said": "a"}]});
     let dir = Dir::with((0..10).map(turns));
-    dir.write("alpaca.jsonl", jsonl([json!({"instruction": "i", "output": "o"})]));
+    dir.write("alpaca.jsonl", jsonl([json!({"instruction": "i", "output": "o", "history": [["not", "read"]]})]));
     let config = format!(
         "base_model: {}\nchat_template: tokenizer_default\nsequence_len: 256\nsample_packing: true\nval_set_size: 2\n\
          learning_rate: 0.0002\nwandb_name:\nspecial_tokens: {{pad_token: <eos>, unk_token: <unk>}}\ndatasets:\n\

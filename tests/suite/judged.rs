@@ -30,6 +30,8 @@ fn pairs_follow_the_scores() {
     assert_eq!(of(json!([5, 5.0]), ""), ["dropped: tied_pair"]);
     assert_eq!(of(json!([5, 5.5]), "min_margin: 1"), ["dropped: small_margin"]);
     assert_eq!(of(json!([5]), ""), ["dropped: no_pair"]);
+    let twice = json!({"prompt": "q", "replies": ["a", "a", "c"], "scores": [9, 1, 4]});
+    assert_eq!(pairs(twice, "from: replies, score: scores, pairs: all"), ["a > c"]);
     for bad in [json!("N/A"), json!(null), json!("nan"), json!([1])] {
         assert_eq!(of(json!([5, bad]), ""), ["rejected: bad_score"]);
     }
@@ -102,5 +104,9 @@ fn prm_labels_the_end_of_each_step() {
     );
     assert_eq!(dir.marked("processor: {prm: {separator: '!'}}"), ["<bos>qa⟦!⟧b⟦!⟧", "rejected: bad_label"]);
     assert_eq!(dir.rows("processor: prm\non_error: skip")[0]["labels"], json!([-100, -100, -100, 1, -100, 0]));
+    let judged_twice = Dir::with(
+        [true, false].map(|label| json!({"prompt": "Is it so?", "completions": ["It must be so."], "labels": [label]})),
+    );
+    assert_eq!(judged_twice.rows("processor: prm\ndedup: near").len(), 2);
     assert_eq!(dir.marked("processor: {prm: {last_step_only: true}}")[0], "<bos>qa\nb⟦\n⟧");
 }

@@ -81,6 +81,9 @@ fn types_come_from_all_records_and_a_clash_is_named() {
     let record = |id: Value| json!({"text": "a", "id": id});
     let dir = Dir::with((0..5_000).map(|_| record(json!(1))).chain([record(json!(1.5))]));
     assert_eq!(dir.rows(&format!("processor: pt\n{}", keeping("id")))[5_000]["id"], 1.5);
+    dir.write("late.jsonl", jsonl((0..3_000).map(|n| record(if n < 2_500 { json!(n) } else { json!("x") }))));
+    let in_units = format!("input: late.jsonl\nunit_size: 2KB\nprocessor: pt\n{}", keeping("id"));
+    dir.attempt(&in_units).fails(1, &["late.jsonl:2501:"]);
     let dir = Dir::with([record(json!(1)), record(json!("x"))]);
     dir.attempt(&format!("processor: pt\n{}", keeping("id"))).fails(1, &["in.jsonl:2", "keep: [id: string]"]);
     dir.attempt(&format!("processor: pt\n{}", keeping("id: int"))).fails(1, &["in.jsonl:2", "no Int"]);
@@ -106,7 +109,7 @@ const TO_VERL: &str = "output: {path: out, target: verl, format: jsonl}";
 #[test]
 fn from_verl_to_verl_nothing_changes() {
     let dir = Dir::new();
-    dir.write("in.jsonl", std::fs::read(sample("agent_tasks.jsonl")).unwrap());
+    dir.write("in.jsonl", std::fs::read(sample("jobs/agent_tasks.jsonl")).unwrap());
     for processor in ["ppo", "{ppo: {keep: all}}", "{ppo: {keep: [answer, extra_info, agent_name]}}"] {
         let manifest = dir.run(&format!("processor: {processor}\n{TO_VERL}"));
         assert_eq!(jsonl(dir.split(&manifest, "train")), jsonl(dir.lines("in.jsonl")), "{processor}");
@@ -151,4 +154,23 @@ fn a_begun_reply_is_part_of_the_prompt_for_steps_and_dedup() {
     let dir = Dir::with(["assistant: The colour", "assistant: Well"].map(|begun| chat(&["user: Which?", begun])));
     let rows = dir.rows("processor: {ppo: {prefill: true}}\nsteps: [replace: {colour: color}]\ndedup: near");
     assert!(rows.len() == 2 && text(&rows[0]["query"]).ends_with("assistant\nThe color"), "{rows:?}");
+}
+
+#[test]
+fn verls_records_pass_with_fields_and_turns_that_are_not_ours_to_judge() {
+    let call = json!({"type": "function", "function": {"name": "f", "arguments": "{}"}});
+    let prompt = json!([
+        {"role": "user", "content": "Answer. Question: what is x?", "tool_calls": null},
+        {"role": "assistant", "content": null, "tool_calls": [call]},
+        {"role": "tool", "content": "7", "tool_calls": null},
+        {"role": "assistant", "content": "Let me think", "tool_calls": null},
+    ]);
+    let task = json!({"question": "What is x", "system": "unread", "tools": ["f"], "weight": 0.5, "prompt": prompt, "data_source": "nq",
+        "reward_model": {"style": "rule", "ground_truth": "7"}, "extra_info": {"index": "uuid-1"}});
+    let dir = Dir::with([task.clone()]);
+    assert_eq!(
+        dir.rows(&format!("processor: {{ppo: {{prefill: true}}}}\nsteps: [filter: question]\n{TO_VERL}")),
+        [task]
+    );
+    assert!(dir.call("new in.jsonl").ok().contains("target: verl"));
 }

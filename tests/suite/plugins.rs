@@ -106,7 +106,7 @@ fn the_rust_examples_run_and_are_listed() {
     assert!(verdicts[0].ends_with("assistant: ⟦A⟧") && verdicts[1].ends_with("assistant: ⟦B⟧"), "{verdicts:?}");
     let scored = format!(
         "--input {} --set processor={{\"judge\":{{\"from\":\"completions\",\"text\":\"response\",\"score\":\"overall_score\"}}}}",
-        sample("scored.jsonl").display()
+        sample("jobs/scored.jsonl").display()
     );
     assert_eq!(run("judge", &scored).len(), 12);
     let listed = Done::of(dir.command("list --plugin").arg(built("fim"))).ok();

@@ -95,11 +95,18 @@ fn calls_made_at_once_are_put_one_after_another_with_their_own_results() {
     let together = calling("Looking.", vec![call("a"), switched_off.clone()]);
     let one_by_one =
         vec![calling("Looking.", vec![call("a")]), result("a"), calling("", vec![switched_off]), result("b")];
-    let dir = Dir::with([vec![together.clone(), result("b"), result("a")], vec![together, result("a")]].map(trace));
+    let dir = Dir::with(
+        [
+            vec![together.clone(), result("b"), result("a")],
+            vec![together.clone(), json!({"role": "tool", "content": r#"["found a", "found b"]"#})],
+            vec![together, result("a")],
+        ]
+        .map(trace),
+    );
     let expected = Dir::with([trace(one_by_one)]).marked("processor: sft").remove(0);
     assert_eq!(
         dir.marked("processor: {sft: {parallel_calls: sequential}}"),
-        [&*expected, "dropped: calls_without_results"]
+        [&*expected, &*expected, "dropped: calls_without_results"]
     );
 }
 
@@ -116,4 +123,18 @@ fn the_last_round_is_trained_with_its_calls() {
             && trained[1] == "f<|im_end|>",
         "{marked}"
     );
+}
+
+#[test]
+fn an_earlier_reply_is_never_trained_in_place_of_the_last() {
+    let long = format!("user: {}", "word ".repeat(100));
+    let dir = Dir::with([
+        chat(&["user: a", "assistant: early", &long, "assistant: late"]),
+        chat(&[&long, "assistant: early", "user: b", "assistant: late"]),
+    ]);
+    for train_on in ["last", "last_round"] {
+        let keys = format!("processor: {{sft: {{train_on: {train_on}}}}}\nmax_length: 60\noverflow: turns");
+        assert_eq!(dir.turns(&keys), ["dropped: too_long", "user: b | assistant: ⟦late⟧"]);
+        dir.attempt(&format!("{keys}\nturns: first")).fails(2, &["needs the last round"]);
+    }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::settings::{Imported, Settings, Source, map_field, map_message_keys, map_role};
+use super::settings::{Imported, Settings, Source, map_field, map_message_keys, map_role, rename_message_key};
 use crate::args::usage;
 
 /// Each of our fields, with the setting that names it.
@@ -61,6 +61,9 @@ pub fn import(config: Value, source: &Source) -> Result<Imported> {
                 .as_object_mut()
                 .into_iter()
                 .for_each(|input| input.extend(layout.as_object().cloned().unwrap_or_default()));
+            if entry.peek("type") == Some("alpaca") {
+                source.leave_out_the_rest(&mut input, &["instruction", "input", "output"].map(String::from));
+            }
             inputs.push(input);
         }
         imported.note_rest(entry);
@@ -134,11 +137,10 @@ fn places(entry: &mut Settings, source: &Source) -> Result<Vec<Value>> {
     let mut shared = json!({});
     if is_on_hub {
         (shared["subset"], shared["revision"]) = (json!(entry.text("name")), json!(entry.text("revision")));
+        // Of a slice such as `test[:10%]`, the name alone is carried over.
+        shared["split"] = json!(entry.peek("split").and_then(|split| split.split(['[', '+']).next()));
     }
-    if let Some(split) = entry.take_if("split", |split| split.as_str().is_some_and(|split| !split.contains(['[', '+'])))
-    {
-        shared["split"] = if is_on_hub { split } else { Value::Null };
-    }
+    entry.take_if("split", |split| split.as_str().is_some_and(|split| !split.contains(['[', '+'])));
     let mut inputs = Vec::new();
     for file in files.as_array().map_or(std::slice::from_ref(&files), Vec::as_slice).iter().filter_map(Value::as_str) {
         let place = match file {
@@ -178,7 +180,10 @@ fn layout(entry: &mut Settings, processor: &str, options: &Value, imported: &mut
     let mut keys = entry.inner("message_property_mappings");
     let role = keys.text("role").or_else(|| entry.text("message_field_role"));
     let content = keys.text("content").or_else(|| entry.text("message_field_content"));
-    map_message_keys(&mut input, "messages", role.as_deref(), content.as_deref());
+    map_message_keys(&mut input, role.as_deref(), content.as_deref());
+    for (wanted, key) in [("train", "message_field_training"), ("train_detail", "message_field_training_detail")] {
+        entry.text(key).inspect(|from| rename_message_key(&mut input, wanted, from));
+    }
     let mut roles = entry.inner("roles");
     for role in ["system", "user", "assistant", "tool"] {
         for name in roles.take(role).iter().filter_map(Value::as_array).flatten().filter_map(Value::as_str) {
@@ -188,6 +193,7 @@ fn layout(entry: &mut Settings, processor: &str, options: &Value, imported: &mut
     entry.take_if("roles_to_train", |roles| *roles == json!(["assistant"]) || *roles == json!(["gpt"]));
     entry.take_if("train_on_eos", |when| when == "turn");
     let mut options = options.clone();
+    own_format.take("system_prompt").filter(|text| text != "").inspect(|text| options["system"] = text.clone());
     if processor == "prm" {
         entry.take("step_separator").inspect(|separator| options["separator"] = separator.clone());
         entry.take("train_on_last_step_only").inspect(|only| options["last_step_only"] = only.clone());

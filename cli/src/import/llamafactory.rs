@@ -53,7 +53,15 @@ fn input(name: &str, mut entry: Settings, source: &Source, imported: &mut Import
         let list = columns.text("messages").unwrap_or("conversations".into());
         map_field(&mut input, &mut read, "messages", &list);
         let mut tags = entry.inner("tags");
-        map_message_keys(&mut input, "messages", tags.text("role_tag").as_deref(), tags.text("content_tag").as_deref());
+        let (role, content) = (tags.text("role_tag"), tags.text("content_tag"));
+        map_message_keys(&mut input, role.as_deref(), content.as_deref());
+        // Each side of a pair is one such message.
+        for side in ["chosen", "rejected"] {
+            if let Some((key, from)) = content.as_ref().and_then(|key| Some((key, columns.text(side)?))) {
+                input["fields"][side] = json!(format!("{from}.{key}"));
+                read.push(from);
+            }
+        }
         for (tag, role) in [
             ("user_tag", "user"),
             ("assistant_tag", "assistant"),

@@ -83,6 +83,10 @@ impl Settings {
         Settings::new(format!("{}{key}.", self.place), self.take_if(key, Value::is_object).unwrap_or_default())
     }
 
+    pub fn peek(&self, key: &str) -> Option<&str> {
+        self.left.get(key)?.as_str()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.left.is_empty()
     }
@@ -128,22 +132,25 @@ impl Imported {
     }
 }
 
-/// Maps a field, unless it has that name already, and notes that it is read. `?` lets records lack it.
+/// Maps a field, unless it has that name already, and notes that it is read.
 pub fn map_field(input: &mut Value, read: &mut Vec<String>, wanted: &str, from: &str) {
-    let name = from.trim_end_matches('?');
-    if name != wanted {
+    if from != wanted {
         input["fields"][wanted] = json!(from);
     }
-    read.push(name.to_owned());
+    read.push(from.to_owned());
 }
 
 /// Renames the keys of each message, unless they are ones that we know.
-pub fn map_message_keys(input: &mut Value, list: &str, role: Option<&str>, content: Option<&str>) {
+pub fn map_message_keys(input: &mut Value, role: Option<&str>, content: Option<&str>) {
     for (wanted, from, known) in [("role", role, ["role", "from"]), ("content", content, ["content", "value"])] {
         if let Some(from) = from.filter(|from| !known.contains(from)) {
-            input["fields"][format!("{list}.*.{wanted}")] = json!(format!("{list}.*.{from}"));
+            rename_message_key(input, wanted, from);
         }
     }
+}
+
+pub fn rename_message_key(input: &mut Value, wanted: &str, from: &str) {
+    input["fields"][format!("messages.*.{wanted}")] = json!(format!("messages.*.{from}"));
 }
 
 /// Maps a role, unless it has a usual name for it.

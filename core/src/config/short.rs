@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::Recipe;
+use super::keys::Recipe;
 
 #[derive(Clone, Copy)]
 enum Short {

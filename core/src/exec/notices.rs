@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use crate::config::Portion;
+use crate::config::{Portion, TRAIN};
 use crate::manifest::Manifest;
 use crate::processor::{Kind, Vocabulary};
 use crate::resolve::Job;
@@ -47,6 +47,9 @@ pub fn notices(job: &Job, table: &OutputSchema, manifest: &Manifest, passed_over
     let empty = recipe.split.keys().filter(|name| !manifest.splits.contains_key(*name));
     notices.extend(empty.map(|name| format!("the split `{name}` got no rows, so it has no file")));
     for (name, portion) in &recipe.split {
+        if *portion == Portion::Share(1.0) && name != TRAIN {
+            notices.push(format!("the split `{name}` has every record: 1 is the whole, and counts start at 2"));
+        }
         if let (Portion::Count(count), Some(split)) = (portion, manifest.splits.get(name))
             && split.totals.samples < *count
         {

@@ -16,6 +16,7 @@ use crate::processor::json_text;
 use crate::read::{Cut, Digest, FileNumber, Listing, Part, Request, Source, batches};
 use crate::resolve::list;
 use crate::threads::locked;
+use crate::write::Clash;
 
 const SMALLEST_UNIT: u64 = 4 << 20;
 /// One thread at a time unpacks a unit, so packed files are spread over this many.
@@ -246,6 +247,16 @@ impl Plan {
             }
         }
         Ok(())
+    }
+
+    /// Puts its file and line before an error that knows its record only by the plan's numbers.
+    pub fn locate(&self, error: anyhow::Error) -> anyhow::Error {
+        let Some(Clash { place, .. }) = error.downcast_ref() else { return error };
+        let (file, line) = (&self.files[place.file], place.line);
+        match file.lines_before(place.part) {
+            Ok(before) => error.context(format!("{}:{}", file.source.path.display(), before + line)),
+            Err(_) => error,
+        }
     }
 
     /// Counts the lines before every part, so that no worker has to.

@@ -44,7 +44,7 @@ impl Seen {
         }
         add_counts(&mut self.notes, &more.notes);
         add_paths(&mut self.unread, &more.unread);
-        self.facts.add(&more.facts, columns)
+        Ok(self.facts.add(&more.facts, columns)?)
     }
 
     pub fn summaries(&self, job: &Job, limits: &[u64]) -> Vec<InputSummary> {

@@ -13,8 +13,18 @@ use crate::config::RecipeError;
 use crate::processor::Reject;
 use crate::select::{Dropped, Entry, Selector, SliceSize};
 use crate::stream::rejects;
+use crate::write::Clash;
 
 pub fn select(tasks: &Tasks) -> Result<()> {
+    let outcome = select_in_draft(tasks);
+    // The work of a recipe that has to change would only stand in the next run's way.
+    if outcome.as_ref().is_err_and(|error| error.is::<RecipeError>() || error.is::<Clash>()) {
+        tasks.folder.abandon()?;
+    }
+    outcome
+}
+
+fn select_in_draft(tasks: &Tasks) -> Result<()> {
     let (job, draft) = (tasks.job, tasks.folder.draft(Stage::Select, 0)?);
     let (mut receipt, mut records) = (Receipt::default(), 0);
     let encoded = tasks.receipts(Stage::Encode)?;
@@ -41,15 +51,7 @@ pub fn select(tasks: &Tasks) -> Result<()> {
     let (recipe, spools) = (&job.recipe, &tasks.spools()?);
     let selector = Selector { recipe, evaluation: job.evaluation(), spools, records, folder: draft.path(), report };
     let (selection, losses) =
-        match selector.select(SliceSize { bytes: unit_bytes(recipe), rows_together: job.rows_together() }) {
-            // The work of a recipe that has to change would only stand in the next run's way.
-            Err(error) if error.is::<RecipeError>() => {
-                drop(draft);
-                tasks.folder.abandon()?;
-                return Err(error);
-            }
-            selected => selected?,
-        };
+        selector.select(SliceSize { bytes: unit_bytes(recipe), rows_together: job.rows_together() })?;
     receipt.selection = selection;
     for lost in losses {
         for (input, records) in &lost.records {

@@ -110,7 +110,7 @@ impl<'j> Sink<'j> {
         written.totals.samples += rows.len() as u64;
         add_counts(&mut written.lengths, &lengths);
         for row in 0..rows.len().min(SAMPLES_SHOWN - written.samples.len()) {
-            written.samples.push(RowView::new(&self.schema.columns, &rows, row, self.job.tokenizer(), TOKENS_SHOWN));
+            written.samples.push(RowView::new(self.schema, &rows, row, self.job.tokenizer(), TOKENS_SHOWN));
         }
         drop(written);
         locked(&self.cutter).push(rows)

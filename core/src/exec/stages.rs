@@ -30,7 +30,7 @@ pub fn run_stages(job: &Job, plan: &Plan, folder: Folder, options: &RunOptions) 
         return Ok(Ending::Partial { stage: Stage::Plan, tasks: plan.units.len(), done: 0 });
     }
     let mut tasks = Tasks::new(job, plan, folder);
-    each_stage(&mut tasks, options).map_err(|error| tasks.folder.after_failure(error))
+    each_stage(&mut tasks, options).map_err(|error| tasks.folder.after_failure(plan.locate(error)))
 }
 
 fn each_stage(tasks: &mut Tasks, options: &RunOptions) -> Result<Ending> {

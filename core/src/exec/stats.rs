@@ -80,7 +80,8 @@ pub fn stats(recipe: &Recipe, threads: usize, progress: &Progress) -> Result<Vec
         let (workers, seen) = (&Workers::new(job, plan, limits.clone()), &Mutex::default());
         flow::run(plan.units.len(), &|unit| {
             Ok(CountTask { workers, progress, pieces: &plan.units[unit], reader: Mutex::default(), seen })
-        })?;
+        })
+        .map_err(|error| plan.locate(error))?;
         let mut inputs = locked(seen).summaries(job, &limits);
         for input in &mut inputs {
             input.records.kept = input.records.left();

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::json;
 
 use super::plan::{Piece, Plan};
@@ -16,6 +16,7 @@ use crate::resolve::{Job, Whence};
 use crate::select::{Origin, Spooled};
 use crate::stream::{Worker, rejects};
 use crate::threads::locked;
+use crate::write::RecordPlace;
 
 /// Batches are split to take about this long, so that a slow processor reaches every thread with few records.
 const TIME_FOR_BATCH: Duration = Duration::from_millis(5);
@@ -87,14 +88,19 @@ impl<'j> Workers<'j> {
                 rows.truncate(rows_before);
                 continue;
             }
-            let line_in_file = || anyhow::Ok(file.lines_before(piece.part)? + line);
             counts.records.read += 1;
             counts.lengths.count(worker.made(input), &self.limits);
             index += 1;
             let mut kept = match outcome {
                 Ok(kept) => kept,
                 Err(reject) if rejects::is_fatal(job, &reject) => {
-                    return Err(rejects::error(job, input, &file.source, line_in_file()?, &reject));
+                    return Err(rejects::error(
+                        job,
+                        input,
+                        &file.source,
+                        file.lines_before(piece.part)? + line,
+                        &reject,
+                    ));
                 }
                 Err(reject) => {
                     counts.records.count_lost(&reject);
@@ -110,9 +116,7 @@ impl<'j> Workers<'j> {
                 }
             }
             if spools {
-                if let Err(clash) = seen.facts.see(&rows, columns) {
-                    return Err(clash).context(format!("{}:{}", file.source.path.display(), line_in_file()?));
-                }
+                seen.facts.see(&rows, columns, RecordPlace { file: piece.file, part: piece.part, line })?;
                 spooled.push(&rows, job.table.traced.clone(), Origin { input, source: piece.file, line }, kept.keys);
                 rows.truncate(0);
             }

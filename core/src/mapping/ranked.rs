@@ -1,6 +1,7 @@
 //! Makes preference pairs of a record whose replies have scores or ranks.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -133,12 +134,17 @@ impl Ranking {
         if taken.is_empty() {
             return Ok(None);
         }
+        if !taken.contains_key("from") {
+            let help = "for a pair in fields of its own, write as in `{from: [chosen, rejected], score: [score_chosen, score_rejected]}`";
+            return Err(format!("missing key `from`, which names the replies\n  help: {help}"));
+        }
         let ranking: Self = serde_json::from_value(taken.into()).map_err(|error| error.to_string())?;
         match (&ranking.score, &ranking.rank, &ranking.better) {
             (Some(_), Some(_), _) | (Some(_), _, Some(_)) | (_, Some(_), Some(_)) => {
                 Err("give only one of `score`, `rank` and `better`".into())
             }
             _ if ranking.from.all().is_empty() => Err("`from` names no field".into()),
+            (_, _, Some(_)) if ranking.min_margin > 0.0 => Err("`better` gives no margin for `min_margin`".into()),
             _ if ranking.min_margin < 0.0 => Err("`min_margin` cannot be below 0".into()),
             _ => Ok(Some(ranking)),
         }
@@ -208,6 +214,11 @@ impl Ranking {
         }
         // A missing reply is no worse than another: it is not there.
         replies.retain(|reply| as_text(&reply.text).map_or(reply.text != Value::Null, |text| !text.trim().is_empty()));
+        let judged = replies.len();
+        let mut replies = merged(replies);
+        if replies.len() < 2 {
+            return Err(Reject::dropped(if judged < 2 { "empty_reply" } else { "identical_pair" }));
+        }
         let is_higher_better = self.score.is_some() || self.better.is_some();
         replies
             .sort_by(|a, b| if is_higher_better { b.score.total_cmp(&a.score) } else { a.score.total_cmp(&b.score) });
@@ -227,7 +238,7 @@ impl Ranking {
             }
         }
         if records.is_empty() {
-            return Err(Reject::dropped(lost.unwrap_or("empty_reply")));
+            return Err(Reject::dropped(lost.unwrap_or("no_pair")));
         }
         let mut unread = Vec::new();
         for item in items.iter().filter(|_| self.text.is_some()) {
@@ -247,6 +258,22 @@ impl Ranking {
         entries.extend(record.entries().iter().filter(|(name, _)| !among(&used, name)).cloned());
         Record(object(entries))
     }
+}
+
+/// A reply that was given several times has the mean of its scores, or it would be both better and worse than another.
+fn merged(replies: Vec<Reply>) -> Vec<Reply> {
+    let (mut distinct, mut places) = (Vec::<(Reply, f64)>::new(), HashMap::new());
+    for reply in replies {
+        let place = *places.entry(json_text(&reply.text)).or_insert(distinct.len());
+        match distinct.get_mut(place) {
+            Some((same, times)) => {
+                same.score += reply.score;
+                *times += 1.0;
+            }
+            None => distinct.push((reply, 1.0)),
+        }
+    }
+    distinct.into_iter().map(|(reply, times)| Reply { score: reply.score / times, ..reply }).collect()
 }
 
 /// What an item that is an object has at a path.

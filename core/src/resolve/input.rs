@@ -86,7 +86,8 @@ impl InputPipeline {
         if ranking.is_some() {
             condition_fields.extend(Ranking::SCORES.map(String::from));
         }
-        let keeps_rounds = kept_rounds(recipe, entry, takes, Layout::of(&columns))?;
+        let needs_last = Layout::of(&columns) != Layout::Causal || among(&own_fields, shapes::LAST_ROUND);
+        let keeps_rounds = kept_rounds(recipe, entry, takes, needs_last)?;
         Ok(Self {
             loads_column: column_filter(takes, &own_fields, &mapping, &condition_fields),
             fit: fit(recipe, &columns)?,
@@ -165,7 +166,7 @@ fn column_filter(takes: Shape, own_fields: &[String], mapping: &Mapping, conditi
     })
 }
 
-fn kept_rounds(recipe: &Recipe, entry: &Entry, takes: Shape, layout: Layout) -> Result<Option<End>, RecipeError> {
+fn kept_rounds(recipe: &Recipe, entry: &Entry, takes: Shape, needs_last: bool) -> Result<Option<End>, RecipeError> {
     let is_chat = matches!(takes, Shape::Conversation | Shape::Pair | Shape::Prompt);
     if recipe.overflow != Some(Overflow::Turns) || !is_chat {
         return Ok(None);
@@ -175,11 +176,11 @@ fn kept_rounds(recipe: &Recipe, entry: &Entry, takes: Shape, layout: Layout) -> 
         return Err(recipe.error("overflow", problem));
     }
     match recipe.turns.map(|turns| turns.keep) {
-        Some(End::First) if layout != Layout::Causal => {
+        Some(End::First) if needs_last => {
             Err(recipe.error("turns", format!("{} needs the last round\n  help: write `keep: last`", entry.label())))
         }
         Some(end) => Ok(Some(end)),
-        None => Ok(Some(if layout == Layout::Causal { End::First } else { End::Last })),
+        None => Ok(Some(if needs_last { End::Last } else { End::First })),
     }
 }
 

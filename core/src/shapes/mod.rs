@@ -43,6 +43,9 @@ pub const BEYOND_MESSAGES: &str = "prompt_beyond_messages";
 /// Note this on a pair whose answer has switched-off text, which only a target with labels can leave untrained.
 pub const PARTLY_TRAINED_ANSWER: &str = "partly_trained_answer";
 
+/// Among a processor's fields, it says that a conversation which is too long must keep its last round.
+pub const LAST_ROUND: &str = "(last round)";
+
 /// The example of a record, in the shape that is asked for. `kept` names the fields that are read beside it.
 pub fn recognise<'a>(
     record: &'a Record<'a>,

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float32Type, Int64Type};
 use arrow_array::{Array, RecordBatch};
-use arrow_cast::display::array_value_to_string;
+use arrow_cast::display::{ArrayFormatter, FormatOptions, array_value_to_string};
 use arrow_schema::DataType;
 use itertools::Itertools;
 use serde::Serialize;
@@ -82,7 +82,9 @@ fn view(manifest: &Manifest, batch: &RecordBatch, row: usize, tokenizer: Option<
     for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
         let name = field.name();
         if kept.contains(name) {
-            columns.push(ColumnView::of_text(name, &array_value_to_string(column, row).unwrap_or_default(), most));
+            let formatter = ArrayFormatter::try_new(column, &FormatOptions::new().with_null("null"));
+            let text = formatter.map(|formatter| formatter.value(row).to_string());
+            columns.push(ColumnView::of_text(name, &text.unwrap_or_default(), most));
             continue;
         }
         if let Some(lists) = column.as_list_opt::<i32>().filter(|_| name == "loss_weights")

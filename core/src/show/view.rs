@@ -3,8 +3,9 @@ use std::borrow::Cow;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::processor::{Cells, Column, IGNORED, Kind, Rows, TRAINED};
+use crate::processor::{Cells, IGNORED, Kind, Rows, TRAINED};
 use crate::tokenizer::Tokenizer;
+use crate::write::OutputSchema;
 
 /// A run of tokens that are alike.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,9 +82,19 @@ impl ColumnView {
 }
 
 impl RowView {
-    pub(crate) fn new(columns: &[Column], rows: &Rows, row: usize, tokenizer: Option<&Tokenizer>, most: usize) -> Self {
+    pub(crate) fn new(
+        schema: &OutputSchema,
+        rows: &Rows,
+        row: usize,
+        tokenizer: Option<&Tokenizer>,
+        most: usize,
+    ) -> Self {
         let mut views = Vec::new();
-        for (index, (column, cells)) in columns.iter().zip(&rows.columns).enumerate() {
+        for (index, (column, cells)) in schema.columns.iter().zip(&rows.columns).enumerate() {
+            // A trainer's own record repeats the other columns, and has no index yet.
+            if schema.record_column.is_some_and(|record| index == record || index == record + 1) {
+                continue;
+            }
             if column.kind.has_tokens() {
                 views.push(ColumnView::of_tokens(&column.name, &marked_tokens(rows, index, row), tokenizer, most));
             } else if let Some(text) = cell_text(rows, cells, row, most) {

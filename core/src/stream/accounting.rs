@@ -83,11 +83,6 @@ impl Account {
         Self(keys)
     }
 
-    /// For a record that is written whole.
-    pub fn forget_harmless(&mut self) {
-        self.0.retain(|key| key.objection.is_some());
-    }
-
     /// Rejects the record for a key that no template could print.
     pub fn check_before_rendering(&mut self) -> Result<(), Reject> {
         self.0.iter_mut().filter(|key| !key.may_be_printed()).find_map(|key| key.objection.take()).map_or(Ok(()), Err)

@@ -73,7 +73,16 @@ impl Digest {
     /// What is written beside the example, and could make the record another.
     fn add_beside(&mut self, pipeline: &InputPipeline, record: &Record, example: &Example, ledger: &mut Ledger) {
         let is_open = pipeline.takes.is_open();
-        if !is_open && pipeline.kept_fields.is_empty() || matches!(example, Example::Other(_)) {
+        if !is_open && pipeline.kept_fields.is_empty() {
+            return;
+        }
+        if let Example::Other(_) = example {
+            // All its prose is compared as such, but labels are too short to count there.
+            let named =
+                record.entries().iter().filter(|(name, _)| pipeline.takes == Shape::Raw && pipeline.keeps(name));
+            for (_, labels) in named.filter(|(_, value)| are_labels(value)) {
+                self.add(&json_text(labels));
+            }
             return;
         }
         for unread in ledger.unread(&record.0) {
@@ -94,6 +103,13 @@ impl Digest {
         if let Example::Prompt(prompt) = example {
             self.add(&prompt.reference.map(json_text).unwrap_or_default());
         }
+    }
+}
+
+fn are_labels(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().all(are_labels),
+        _ => as_text(value).is_some_and(|text| text.len() <= "false".len()),
     }
 }
 

@@ -1,7 +1,11 @@
 //! Fills the columns that the engine adds to a record's rows: the trainer's own record, and those of `output.keep`.
 
+use std::sync::LazyLock;
+
+use crate::processor::names::among;
 use crate::processor::{Cells, Record, Reject, Rows, Value, json_text, object, set_member};
-use crate::resolve::{Job, Whence};
+use crate::resolve::{InputPipeline, Job, Whence};
+use crate::shapes;
 use crate::targets::trainer;
 
 fn push(cells: &mut Cells, value: &Value) {
@@ -9,6 +13,25 @@ fn push(cells: &mut Cells, value: &Value) {
         cells.bytes.extend_from_slice(json_text(value).as_bytes());
     }
     cells.end();
+}
+
+/// One of the trainer's own records, less the fields that would join its prompt here and that the trainer does not read.
+pub fn read_by_trainer<'a>(pipeline: &InputPipeline, whole: &Record<'a>) -> Record<'a> {
+    static OF_CHATS: LazyLock<Vec<String>> = LazyLock::new(shapes::fields);
+    let is_read = |name: &str| {
+        let is_asked_for = pipeline.mapping.gives(name) || among(&pipeline.own_fields, name);
+        is_asked_for || among(&["prompt", "solution"], name) || among(shapes::MEDIA, name) || !among(&OF_CHATS, name)
+    };
+    Record(object(whole.entries().iter().filter(|(name, _)| is_read(name)).cloned()))
+}
+
+/// The whole record, with what the steps have made of the part that was read.
+pub fn put_back<'a>(whole: &Record<'a>, read: &Record<'a>) -> Record<'a> {
+    let mut entries = whole.entries().to_vec();
+    for (name, value) in read.entries() {
+        set_member(&mut entries, name.clone(), value.clone());
+    }
+    Record(object(entries))
 }
 
 /// For the rows of `out` from `first` on. `original` is the record before its `fields`.

@@ -3,7 +3,7 @@
 use super::accounting::Account;
 use super::host::{CONTROL_TOKEN_AS_TEXT, EngineHost};
 use super::keys::{Compared, content_hash, everything_said, split_key};
-use super::passed_on::pass_on;
+use super::passed_on::{pass_on, put_back, read_by_trainer};
 use super::turns::Rounds;
 use crate::chat::TEMPLATE_UNUSABLE;
 use crate::config::Dedup;
@@ -41,6 +41,8 @@ struct Beside<'a> {
     whence: Whence<'a>,
     /// The record before its `fields`, or before it was made a pair.
     original: Option<&'a Record<'a>>,
+    /// A record in the trainer's own layout. All of it is written, so nothing is left to account for.
+    whole: Option<&'a Record<'a>>,
     unmapped: &'a [Unread<'a>],
     unloaded: &'a [String],
 }
@@ -72,9 +74,14 @@ impl<'j> Worker<'j> {
         if item.has_bytes {
             check_no_bytes_are_used(self.job, pipeline, &record, original.as_ref())?;
         }
-        let beside = Beside { whence, original: original.as_ref(), unmapped: &unread, unloaded: item.unloaded };
+        let beside =
+            Beside { whence, original: original.as_ref(), whole: None, unmapped: &unread, unloaded: item.unloaded };
         let kept = match &pipeline.ranking {
             Some(ranking) => self.pairs(ranking, &record, beside, out),
+            None if (trainer(self.job.table.target).is_own_record)(&record) => {
+                let beside = Beside { original: beside.original.or(Some(&record)), whole: Some(&record), ..beside };
+                self.example(read_by_trainer(pipeline, &record), beside, out)
+            }
             None => self.example(record, beside, out),
         };
         kept.inspect_err(|_| out.truncate(rows_before))
@@ -109,11 +116,12 @@ impl<'j> Worker<'j> {
     }
 
     fn example(&mut self, mut record: Record, beside: Beside, out: &mut Rows) -> Result<Kept, Reject> {
-        let Beside { whence, original, unmapped, unloaded } = beside;
+        let Beside { whence, original, whole, unmapped, unloaded } = beside;
         let (job, input) = (self.job, whence.input);
         let (pipeline, trainer) = (&job.inputs[input], trainer(job.table.target));
-        let account_for = |record: &Record, example: &Example, ledger: &mut Ledger| {
-            Account::of(pipeline, record, example, ledger, unmapped, unloaded)
+        let account_for = |record: &Record, example: &Example, ledger: &mut Ledger| match whole {
+            Some(_) => Account::default(),
+            None => Account::of(pipeline, record, example, ledger, unmapped, unloaded),
         };
         // A key may be harmless for repeating the example, which it stops doing once a step has changed that.
         let mut account = None;
@@ -145,7 +153,7 @@ impl<'j> Worker<'j> {
         processed?;
         trainer.check_record(
             &job.table,
-            &|event| self.host.notes.has(event),
+            &|event| whole.is_none() && self.host.notes.has(event),
             self.host.notes.has(CONTROL_TOKEN_AS_TEXT),
         )?;
         if self.host.usage.has_weights {
@@ -158,10 +166,8 @@ impl<'j> Worker<'j> {
         let first_row = out.len();
         pipeline.fit.apply(&self.made[input], out, job.tokenizer(), |event| self.host.notes.add(event))?;
         if job.table.record_column.is_some() || !job.recipe.output.keep.is_empty() {
+            let record = whole.map_or_else(|| record.clone(), |whole| put_back(whole, &record));
             pass_on(job, whence, (&record, original), out, first_row)?;
-        }
-        if (trainer.is_own_record)(&record) {
-            account.forget_harmless();
         }
         Ok(Kept { account, keys })
     }

@@ -62,8 +62,9 @@ fn entries_of<'a>(value: Option<&Value<'a>>) -> Entries<'a> {
 /// Each message with its role and content alone.
 fn plain_messages<'a>(messages: Option<&Value<'a>>) -> Value<'a> {
     let Some(Value::Array(messages)) = messages else { return Value::Null };
-    let plain =
-        |message| object(["role", "content"].map(|key| (key, field(message, key).cloned().unwrap_or(Value::Null))));
+    let plain = |message| {
+        object(["role", "content"].map(|key| (key, field(message, key).cloned().unwrap_or(Value::Str("".into())))))
+    };
     Value::Array(messages.iter().map(plain).collect::<Vec<_>>().into())
 }
 
@@ -77,7 +78,7 @@ fn record<'a>(from: &Record<'a>, made: &[(&'a Column, Value<'a>)], is_answer_giv
 
     let prompt = plain_messages(Some(&made[0].1));
     if plain_messages(own("prompt")) != prompt {
-        set_member(&mut entries, "prompt", prompt);
+        set_member(&mut entries, "prompt", if is_own { made[0].1.clone() } else { prompt });
     }
     let source = Some(value("data_source")).filter(|source| *source != Value::Null);
     set_member(&mut entries, "data_source", source.unwrap_or(Value::Str("recipe".into())));

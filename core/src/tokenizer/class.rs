@@ -25,6 +25,11 @@ fn class(files: &TokenizerFiles) -> Option<&str> {
     }
 }
 
+/// The BOS that a class has where its files name none.
+pub fn default_bos(files: &TokenizerFiles) -> Option<&'static str> {
+    (class(files) == Some("GPT2") && files.config.get("bos_token").is_none()).then_some("<|endoftext|>")
+}
+
 /// Sets a key of every stage of one type, also inside a sequence.
 fn set(stage: &mut Value, kind: &str, key: &str, value: &Value) {
     if stage["type"] == kind {

@@ -45,6 +45,9 @@ impl Tokenizer {
             rayon::join(|| load::load(files), || (cuts::Cuts::new(&files.json), memo::Memo::new(files.json.len())));
         let load::Loaded { library: load::Library { vocabulary: library, stages, whole_words }, adjustment } = loaded?;
         let mut named_tokens = files.named_tokens.clone();
+        if let Some(bos) = super::class::default_bos(files).filter(|bos| library.token_to_id(bos).is_some()) {
+            named_tokens.entry("bos_token".into()).or_insert(bos.into());
+        }
         for (name, token) in overrides {
             ensure!(library.token_to_id(token).is_some(), "the {name} `{token}` is not in the vocabulary");
             named_tokens.insert(name.to_string(), token.to_string());

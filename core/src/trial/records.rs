@@ -81,7 +81,7 @@ impl Job {
                     }
                     tried.used_seed = worker.host.usage.used_seed;
                     for row in 0..rows.len() {
-                        tried.rows.push(RowView::new(&self.table.columns, &rows, row, self.tokenizer(), tokens_shown));
+                        tried.rows.push(RowView::new(&self.table, &rows, row, self.tokenizer(), tokens_shown));
                     }
                     all.push(tried);
                 }

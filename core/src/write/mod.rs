@@ -11,7 +11,7 @@ mod nested;
 mod parquet;
 mod schema;
 
-pub use facts::Facts;
+pub use facts::{Clash, Facts, RecordPlace};
 pub use format::{Block, Format, Shard, SplitFiles};
 pub use jsonl::has_date_like_text;
 pub use nested::JsonType;

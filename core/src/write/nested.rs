@@ -19,6 +19,8 @@ pub enum JsonType {
     Null,
     Bool,
     Int,
+    /// Whole numbers of which some would be rounded as floats.
+    WideInt,
     Float,
     Text,
     List(Box<JsonType>),
@@ -31,6 +33,7 @@ impl JsonType {
             JsonType::Null => "null",
             JsonType::Bool => "a truth value",
             JsonType::Int | JsonType::Float => "a number",
+            JsonType::WideInt => "a whole number of over 53 bits",
             JsonType::Text => "text",
             JsonType::List(_) => "a list",
             JsonType::Struct(_) => "an object",
@@ -42,9 +45,10 @@ impl JsonType {
         Ok(match value {
             Value::Null => JsonType::Null,
             Value::Bool(_) => JsonType::Bool,
+            Value::Int(number) if number.unsigned_abs() > 1 << 53 => JsonType::WideInt,
             Value::Int(_) => JsonType::Int,
             Value::Float(_) => JsonType::Float,
-            Value::BigInt(_) => return Err("a whole number of over 64 bits".into()),
+            Value::BigInt(_) => return Err("a whole number too large for int64".into()),
             Value::Str(_) => JsonType::Text,
             Value::Array(items) => {
                 let mut item_type = JsonType::Null;
@@ -63,21 +67,25 @@ impl JsonType {
         })
     }
 
-    /// Makes this a type that also fits the values of `other`.
-    pub fn widen(&mut self, other: &JsonType) -> Result<(), String> {
+    /// Makes this a type that also fits the values of `other`. Returns whether that has changed it.
+    pub fn widen(&mut self, other: &JsonType) -> Result<bool, String> {
         match (&mut *self, other) {
-            (_, JsonType::Null) | (JsonType::Float, JsonType::Int) => {}
-            (JsonType::Null, _) | (JsonType::Int, JsonType::Float) => *self = other.clone(),
-            (JsonType::List(item), JsonType::List(other)) => item.widen(other)?,
-            (JsonType::Struct(members), JsonType::Struct(others)) => {
-                for (key, other) in others {
-                    widen_member(members, key, other)?;
-                }
+            (_, JsonType::Null) | (JsonType::Float | JsonType::WideInt, JsonType::Int) => Ok(false),
+            (JsonType::Null, _) | (JsonType::Int, JsonType::Float | JsonType::WideInt) => {
+                *self = other.clone();
+                Ok(true)
             }
-            (own, other) if own == other => {}
-            (own, other) => return Err(format!("{} in one place and {} in another", own.describe(), other.describe())),
+            (JsonType::List(item), JsonType::List(other)) => item.widen(other),
+            (JsonType::Struct(members), JsonType::Struct(others)) => {
+                let mut has_changed = false;
+                for (key, other) in others {
+                    has_changed |= widen_member(members, key, other)?;
+                }
+                Ok(has_changed)
+            }
+            (own, other) if own == other => Ok(false),
+            (own, other) => Err(format!("{} in one place and {} in another", own.describe(), other.describe())),
         }
-        Ok(())
     }
 
     pub fn column(&self, values: &[Value]) -> Result<ArrayRef> {
@@ -109,7 +117,7 @@ impl JsonType {
             JsonType::Bool => Arc::new(BooleanArray::from_iter(
                 values.iter().map(|value| if let Value::Bool(truth) = value { Some(*truth) } else { None }),
             )),
-            JsonType::Int => Arc::new(Int64Array::from_iter(
+            JsonType::Int | JsonType::WideInt => Arc::new(Int64Array::from_iter(
                 values.iter().map(|value| if let Value::Int(number) = value { Some(*number) } else { None }),
             )),
             JsonType::Float => Arc::new(Float64Array::from_iter(values.iter().map(number))),
@@ -147,7 +155,7 @@ fn member<'v, 'a>(value: &'v Value<'a>, key: &str) -> &'v Value<'a> {
     entries.iter().rfind(|(name, _)| name == key).map_or(&Value::Null, |(_, member)| member)
 }
 
-fn widen_member(members: &mut Vec<(String, JsonType)>, key: &str, other: &JsonType) -> Result<(), String> {
+fn widen_member(members: &mut Vec<(String, JsonType)>, key: &str, other: &JsonType) -> Result<bool, String> {
     if let Some((_, known)) = members.iter_mut().find(|(name, _)| name == key) {
         return known.widen(other).map_err(|clash| format!("{clash}, under `{key}`"));
     }
@@ -155,7 +163,7 @@ fn widen_member(members: &mut Vec<(String, JsonType)>, key: &str, other: &JsonTy
         return Err(format!("objects with over {MOST_MEMBERS} different keys"));
     }
     members.push((key.to_owned(), other.clone()));
-    Ok(())
+    Ok(true)
 }
 
 #[cfg(test)]
@@ -171,6 +179,7 @@ mod tests {
             of(r#"[{"a": []}, null, {"b": "x", "a": [1, 2.5]}]"#),
             Ok(JsonType::List(JsonType::Struct(members).into()))
         );
+        assert!(of("[1, 1152921504606846977]").is_ok() && of("[0.5, 1152921504606846977]").is_err());
         assert_eq!(
             of(r#"[{"a": 1}, {"a": [1]}]"#).unwrap_err(),
             "a number in one place and a list in another, under `a`"

@@ -1,7 +1,7 @@
 //! For chat templates that take one tool call at a time.
 
 use recipe_core::prelude::*;
-use recipe_core::processor::Part;
+use recipe_core::processor::{Part, parse_json};
 
 /// Gives each of a reply's calls a reply of its own, followed by its result. The first keeps the text.
 pub fn one_at_a_time(messages: Vec<Message>) -> Result<Vec<Message>, Reject> {
@@ -13,18 +13,19 @@ pub fn one_at_a_time(messages: Vec<Message>) -> Result<Vec<Message>, Reject> {
         }
         let mut results: Vec<Message> = std::iter::from_fn(|| rest.next_if(|next| next.role == Role::Tool)).collect();
         let (calls, weights) = (std::mem::take(&mut reply.tool_calls), std::mem::take(&mut reply.weights));
-        let unmatched = Reject::dropped("calls_without_results").because(format!(
-            "{} calls at once cannot be matched with {} results",
-            calls.len(),
-            results.len()
-        ));
+        let unmatched = |problem: String| Reject::dropped("calls_without_results").because(problem);
+        if let [only] = &results[..]
+            && let Some(each) = listed_results(only).filter(|each| each.len() == calls.len())
+        {
+            results = each;
+        }
         if results.len() != calls.len() {
-            return Err(unmatched);
+            return Err(unmatched(format!("{} calls made at once have {} results", calls.len(), results.len())));
         }
         for (index, call) in calls.into_iter().enumerate() {
-            let Some(result) = results.iter().position(|result| may_answer(result, &call)) else {
-                return Err(unmatched);
-            };
+            let result = results.iter().position(|result| may_answer(result, &call));
+            let result =
+                result.ok_or_else(|| unmatched(format!("no result has the id or name of {}", json_text(&call))))?;
             let mut single = if index == 0 { reply.clone() } else { Message::new(Role::Assistant, "") };
             single.train = reply.train;
             single.tool_calls = vec![call];
@@ -40,6 +41,15 @@ pub fn one_at_a_time(messages: Vec<Message>) -> Result<Vec<Message>, Reject> {
         }
     }
     Ok(sequence)
+}
+
+/// ShareGPT has one observation for all the calls of a turn, which lists their results in JSON.
+fn listed_results(observation: &Message) -> Option<Vec<Message<'static>>> {
+    let Value::Array(items) = parse_json(&observation.content).ok().filter(|_| observation.extra.is_empty())? else {
+        return None;
+    };
+    let text = |item: &Value| if let Value::Str(text) = item { text.to_string() } else { json_text(item) };
+    Some(items.iter().map(|item| Message::new(Role::Tool, text(item))).collect())
 }
 
 /// By their ids or else their names, where both have one.

@@ -69,6 +69,12 @@ impl Processor for Sft {
         vec![Column::new("input_ids", Kind::Sample), Column::new("loss_weights", Kind::Weights)]
     }
 
+    fn fields(&self) -> Vec<String> {
+        Vec::from_iter(
+            matches!(self.train_on, Some(TrainOn::Last | TrainOn::LastRound)).then(|| shapes::LAST_ROUND.into()),
+        )
+    }
+
     fn process_example(&self, example: Example, _: &Record, host: &mut dyn Host, out: &mut Rows) -> Result<(), Reject> {
         let mut conversation = example.into_conversation()?;
         self.check_switches(&conversation.messages)?;

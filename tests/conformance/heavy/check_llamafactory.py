@@ -42,7 +42,14 @@ SHAPES = {
     "alpaca": (
         {"columns": {"prompt": "q", "query": "more", "response": "a", "history": "before", "system": "rules"}},
         [
-            {"q": "翻译", "more": "tide", "a": "潮汐", "before": [["Hi", "Hello"]], "rules": "Be brief.", "context": "x"},
+            {
+                "q": "翻译",
+                "more": "tide",
+                "a": "潮汐",
+                "before": [["Hi", "Hello"]],
+                "rules": "Be brief.",
+                "context": "x",
+            },
             {"q": "Name a tree.", "more": "", "a": "Oak.", "before": [], "rules": "", "context": "y"},
         ],
     ),

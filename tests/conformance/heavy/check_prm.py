@@ -21,6 +21,6 @@ def test_the_rows_are_those_of_prm_trainer(work, last_step_only):
         model = tiny(LlamaForTokenClassification, tokenizer, num_labels=2)
         return PRMTrainer(model, args, train_dataset=datasets.Dataset.from_list(rows), processing_class=tokenizer)
 
-    ours = work.rows("steps.jsonl", {"prm": {"last_step_only": last_step_only}}, "openai-community/gpt2")
-    assert ours == trainer(read_jsonl(SAMPLES / "steps.jsonl")).train_dataset.to_list()
+    ours = work.rows("jobs/steps.jsonl", {"prm": {"last_step_only": last_step_only}}, "openai-community/gpt2")
+    assert ours == trainer(read_jsonl(SAMPLES / "jobs/steps.jsonl")).train_dataset.to_list()
     assert math.isfinite(trainer(ours).train().training_loss)
