@@ -159,7 +159,10 @@ impl<'j> Worker<'j> {
         if self.host.usage.has_weights {
             job.table.check_carries_weights(&pipeline.columns)?;
         }
-        if job.spools() && keys.content.is_none() && (self.host.usage.used_seed || pipeline.takes == Shape::Any) {
+        if job.recipe.dedup.is_none() && job.recipe.split.is_empty() {
+            // Nothing will ask, so no hash is taken.
+            keys.content = Some(0);
+        } else if keys.content.is_none() && (self.host.usage.used_seed || pipeline.takes == Shape::Any) {
             keys.content = Some(content_hash(pipeline, &record));
         }
         keys.prompt = self.host.usage.first_prompt.or(keys.prompt);
