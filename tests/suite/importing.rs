@@ -64,7 +64,7 @@ fn an_axolotl_config_is_carried_over_and_the_rest_is_named() {
     );
     dir.write("axolotl.yml", config);
     let written = dir.call("new --from axolotl.yml").ok();
-    let named: Vec<&str> = written.lines().filter_map(|line| line.strip_prefix("#   ")?.split(':').next()).collect();
+    let named: Vec<&str> = written.lines().filter_map(|line| line.strip_prefix("#   ")).collect();
     assert_eq!(named, ["datasets[0].train_on_eos", "datasets[1].type", "special_tokens.unk_token", "learning_rate"]);
     assert_eq!(previewed(&dir)[2..], ["user: q2 | assistant: ⟦a⟧", "user: i | assistant: ⟦o⟧"]);
     let manifest = dir.call("run recipe.yaml --json").json();

@@ -99,11 +99,9 @@ pub struct Imported {
 }
 
 impl Imported {
+    /// By name alone, since a value may be a key to some service.
     pub fn note_rest(&mut self, settings: Settings) {
-        for (key, value) in settings.left {
-            let value: String = value.to_string().chars().take(60).collect();
-            self.not_carried.push(format!("{}{key}: {value}", settings.place));
-        }
+        self.not_carried.extend(settings.left.keys().map(|key| format!("{}{key}", settings.place)));
     }
 
     /// Makes a processor that all inputs have the recipe's own.
