@@ -119,10 +119,12 @@ fn from_verl_to_verl_nothing_changes() {
 
 #[test]
 fn verls_records_are_copies_if_they_differ_in_their_index_alone() {
-    let task = |index: u64, env: &str| json!({"prompt": [{"role": "user", "content": "Fix it."}], "extra_info": {"index": index, "env": env}});
-    let rows =
-        Dir::with([task(1, "a"), task(2, "a"), task(3, "b")]).rows(&format!("processor: ppo\ndedup: exact\n{TO_VERL}"));
-    assert_eq!(rows.iter().map(|row| &row["extra_info"]["index"]).collect::<Vec<_>>(), [1, 3]);
+    let task = |index: u64, env: &str| json!({"prompt": [{"role": "user", "content": "Fix it."}], "extra_info": {"index": index, "tools_kwargs": {"env": env}}});
+    let dir = Dir::with([task(1, "a"), task(2, "a"), task(3, "b")]);
+    for method in ["exact", "near"] {
+        let rows = dir.rows(&format!("processor: ppo\ndedup: {method}\n{TO_VERL}"));
+        assert_eq!(rows.iter().map(|row| &row["extra_info"]["index"]).collect::<Vec<_>>(), [1, 3]);
+    }
 }
 
 #[test]

@@ -102,6 +102,10 @@ impl Digest {
         }
         if let Example::Prompt(prompt) = example {
             self.add(&prompt.reference.map(json_text).unwrap_or_default());
+            // In verl's data, one prompt in two environments is two tasks.
+            for path in ["extra_info.tools_kwargs", "extra_info.interaction_kwargs"] {
+                mapping::value_at(record, path).inspect(|environment| self.add(&json_text(environment)));
+            }
         }
     }
 }
