@@ -14,7 +14,7 @@ use recipe_core::shapes::{self, Scalar};
 use serde_json::json;
 
 use crate::check::unread_fields;
-use crate::scored;
+use crate::scored::{self, only_one};
 
 const RECORDS_TRIED: u64 = 200;
 /// Richest first, since a pair also has a prompt.
@@ -235,10 +235,6 @@ fn list_of_records(only: &Record) -> Option<String> {
         _ => false,
     };
     only_one(only.entries().iter().filter(|(_, value)| holds_records(value))).map(|(name, _)| name.to_string())
-}
-
-pub fn only_one<T>(mut candidates: impl Iterator<Item = T>) -> Option<T> {
-    candidates.next().filter(|_| candidates.next().is_none())
 }
 
 fn is_chat(value: &Value) -> bool {

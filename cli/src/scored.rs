@@ -11,6 +11,10 @@ const SCORES: &[&str] = &["overall_score", "score", "reward", "rating"];
 const LISTS_OF_REPLIES: &[&str] =
     &["responses", "completions", "answers", "outputs", "generations", "replies", "output"];
 
+pub fn only_one<T>(mut candidates: impl Iterator<Item = T>) -> Option<T> {
+    candidates.next().filter(|_| candidates.next().is_none())
+}
+
 fn is_number(value: &Value) -> bool {
     as_text(value).is_some_and(|text| text.parse::<f64>().is_ok())
 }
@@ -31,7 +35,7 @@ fn parallel_lists(record: &Record) -> Option<serde_json::Value> {
     let is_measure = |name: &str| among(RANKS, name) || Topics::of(name).has(Topic::Score);
     let has_number_for_each = |value: &Value| matches!(value, Value::Array(items) if items.len() == replies.len() && items.iter().all(is_number));
     let measures = record.entries().iter().filter(|(name, value)| is_measure(name) && has_number_for_each(value));
-    let (name, _) = crate::guess::only_one(measures)?;
+    let (name, _) = only_one(measures)?;
     Some(json!({"from": from, if among(RANKS, name) { "rank" } else { "score" }: name}))
 }
 

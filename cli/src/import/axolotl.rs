@@ -57,10 +57,7 @@ pub fn import(config: Value, source: &Source) -> Result<Imported> {
         }
         let layout = layout(&mut entry, processor, &options, &mut imported);
         for mut input in places(&mut entry, source)? {
-            input
-                .as_object_mut()
-                .into_iter()
-                .for_each(|input| input.extend(layout.as_object().cloned().unwrap_or_default()));
+            add_keys(&mut input, &layout);
             if entry.peek("type") == Some("alpaca") {
                 source.leave_out_the_rest(&mut input, &["instruction", "input", "output"].map(String::from));
             }
@@ -74,6 +71,12 @@ pub fn import(config: Value, source: &Source) -> Result<Imported> {
     rows(&mut config, ["sft", "pt"].contains(&processor), &mut imported.recipe);
     imported.note_rest(config);
     Ok(imported)
+}
+
+fn add_keys(input: &mut Value, more: &Value) {
+    for (key, value) in more.as_object().into_iter().flatten() {
+        input[key] = value.clone();
+    }
 }
 
 /// Axolotl's other named templates are its own, and stay among what is not carried over.
@@ -151,10 +154,7 @@ fn places(entry: &mut Settings, source: &Source) -> Result<Vec<Value>> {
             _ => source.path(&local(file))?,
         };
         let mut input = json!({"path": place});
-        input
-            .as_object_mut()
-            .into_iter()
-            .for_each(|input| input.extend(shared.as_object().cloned().unwrap_or_default()));
+        add_keys(&mut input, &shared);
         if !file.is_empty() {
             (input["subset"], input["split"]) = (Value::Null, Value::Null);
         }

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 
 use super::notices::notices;
 use super::options::Stage;
-use super::receipt::{Receipt, Seen, Written};
+use super::receipt::{Receipt, Seen, Written, add_inputs};
 use super::tasks::Tasks;
 use crate::lengths::limits;
 use crate::manifest::{
@@ -140,7 +140,7 @@ fn add_up_receipts(job: &Job, done: Vec<Done>, manifest: &mut Manifest) -> Resul
         seen.add(&receipt.seen, &job.table.columns)?;
         manifest.mixture.extend(receipt.selection.mixture);
         if let Some(mut task) = receipt.written {
-            seen.add(&Seen { inputs: std::mem::take(&mut task.taken), ..Seen::default() }, &job.table.columns)?;
+            add_inputs(&mut seen.inputs, &task.taken);
             manifest.has_date_like_text |= task.has_date_like_text;
             // The report shows those of one task.
             if has_samples {

@@ -39,9 +39,7 @@ pub struct Seen {
 
 impl Seen {
     pub fn add(&mut self, more: &Self, columns: &[Column]) -> Result<()> {
-        for (input, more) in &more.inputs {
-            self.inputs.entry(*input).or_default().add(more);
-        }
+        add_inputs(&mut self.inputs, &more.inputs);
         add_counts(&mut self.notes, &more.notes);
         add_paths(&mut self.unread, &more.unread);
         Ok(self.facts.add(&more.facts, columns)?)
@@ -72,12 +70,13 @@ pub struct InputSeen {
     pub lengths: LengthCounts,
 }
 
-impl InputSeen {
-    pub fn add(&mut self, more: &Self) {
-        self.records.add(&more.records);
-        self.samples += more.samples;
-        self.tokens += more.tokens;
-        self.lengths.add(&more.lengths);
+pub fn add_inputs(to: &mut BTreeMap<usize, InputSeen>, more: &BTreeMap<usize, InputSeen>) {
+    for (input, more) in more {
+        let sum = to.entry(*input).or_default();
+        sum.records.add(&more.records);
+        sum.samples += more.samples;
+        sum.tokens += more.tokens;
+        sum.lengths.add(&more.lengths);
     }
 }
 

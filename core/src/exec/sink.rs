@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use anyhow::Result;
 
 use super::blocks::{BlockCutter, RowBlock};
-use super::receipt::{InputSeen, Written};
+use super::receipt::{InputSeen, Written, add_inputs};
 use super::shards::ShardWriter;
 use crate::layout::trained_tokens;
 use crate::manifest::{Histogram, Totals, add_counts, histogram_bucket};
@@ -104,9 +104,7 @@ impl<'j> Sink<'j> {
             return blocks;
         };
         let mut written = locked(&self.written);
-        for (input, more) in &taken {
-            written.taken.entry(*input).or_default().add(more);
-        }
+        add_inputs(&mut written.taken, &taken);
         written.totals.samples += rows.len() as u64;
         add_counts(&mut written.lengths, &lengths);
         for row in 0..rows.len().min(SAMPLES_SHOWN - written.samples.len()) {

@@ -10,7 +10,7 @@ use super::cells::spelled_structure;
 use super::paths::follow;
 use crate::example::{Ledger, Place};
 use crate::processor::names::{Topic, Topics, among};
-use crate::processor::{Record, Reject, Value, as_text, json_text, object};
+use crate::processor::{Record, Reject, Value, as_text, json_text, object, options_schema};
 use crate::shapes::is_message;
 
 /// With `pairs: all`, whose rows grow with the square of it.
@@ -77,9 +77,7 @@ pub struct Paired<'a> {
 }
 
 fn option_schemas() -> serde_json::Map<String, serde_json::Value> {
-    let settings = schemars::generate::SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
-    let schema = settings.into_generator().into_root_schema_for::<Ranking>().to_value();
-    schema["properties"].as_object().cloned().unwrap_or_default()
+    options_schema::<Ranking>()["properties"].as_object().cloned().unwrap_or_default()
 }
 
 fn bad_score(problem: String) -> Reject {

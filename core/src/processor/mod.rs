@@ -133,6 +133,12 @@ pub struct Factory {
     pub create: Create,
 }
 
+/// The JSON Schema of some options, with nothing referred to.
+pub(crate) fn options_schema<Options: JsonSchema>() -> serde_json::Value {
+    let settings = schemars::generate::SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
+    settings.into_generator().into_root_schema_for::<Options>().to_value()
+}
+
 impl Factory {
     pub const fn of<P: Processor>() -> Self {
         Self {
@@ -140,10 +146,7 @@ impl Factory {
             about: P::ABOUT,
             tokenizes: P::TOKENIZES,
             takes: P::TAKES,
-            schema: || {
-                let settings = schemars::generate::SchemaSettings::default().with(|s| s.inline_subschemas = true);
-                settings.into_generator().into_root_schema_for::<P::Options>().to_value()
-            },
+            schema: options_schema::<P::Options>,
             create: |options, vocabulary| {
                 let options = P::Options::deserialize(options).map_err(|error| error.to_string())?;
                 Ok(Box::new(Configured(P::new(options, vocabulary)?)))

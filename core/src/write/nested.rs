@@ -93,16 +93,19 @@ impl JsonType {
         written_as.array(&values.iter().collect::<Vec<_>>())
     }
 
+    fn members(&self) -> &[(String, JsonType)] {
+        if let JsonType::Struct(members) = self { members } else { &[] }
+    }
+
     /// The keys of a struct.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
-        let members = if let JsonType::Struct(members) = self { &members[..] } else { &[] };
-        members.iter().map(|(key, _)| &**key)
+        self.members().iter().map(|(key, _)| &**key)
     }
 
     /// The column of one member of these objects.
     pub fn member_column(&self, objects: &[Value], key: &str) -> Result<ArrayRef> {
-        let members = if let JsonType::Struct(members) = self { &members[..] } else { &[] };
-        let member_type = members.iter().find(|(name, _)| name == key).map_or(&JsonType::Null, |(_, found)| found);
+        let member_type =
+            self.members().iter().find(|(name, _)| name == key).map_or(&JsonType::Null, |(_, found)| found);
         member_type.column(&objects.iter().map(|object| member(object, key).clone()).collect::<Vec<_>>())
     }
 
