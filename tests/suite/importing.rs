@@ -73,3 +73,11 @@ fn an_axolotl_config_is_carried_over_and_the_rest_is_named() {
         (&json!(2), &json!(1))
     );
 }
+
+#[test]
+fn one_record_to_hold_out_does_not_become_all_of_them() {
+    let dir = Dir::with([chat(&["user: a", "assistant: b"])]);
+    dir.write("axolotl.yml", "datasets: [{path: in.jsonl, type: chat_template}]\nval_set_size: 1\n");
+    let written = dir.call("new --from axolotl.yml").ok();
+    assert!(written.contains("#   val_set_size") && !written.contains("split:"), "{written}");
+}

@@ -174,5 +174,6 @@ fn verls_records_pass_with_fields_and_turns_that_are_not_ours_to_judge() {
         dir.rows(&format!("processor: {{ppo: {{prefill: true}}}}\nsteps: [filter: question]\n{TO_VERL}")),
         [task]
     );
+    assert_eq!(dir.call("stats r.yaml --json").json()["inputs"][0]["records"]["kept"], 1);
     assert!(dir.call("new in.jsonl").ok().contains("target: verl"));
 }

@@ -111,7 +111,9 @@ fn rows(config: &mut Settings, can_pack: bool, recipe: &mut Value) {
     if config.is_on("dataset_exact_deduplication") {
         recipe["dedup"] = json!("exact");
     }
-    if let Some(size) = config.take("val_set_size").filter(|size| size.as_f64() != Some(0.0)) {
+    // In a recipe, a split of 1 would take every record.
+    let size = config.take_if("val_set_size", |size| size.as_f64() != Some(1.0));
+    if let Some(size) = size.filter(|size| size.as_f64() != Some(0.0)) {
         recipe["split"] = json!({"validation": size});
     }
     config.take("seed").inspect(|seed| recipe["seed"] = seed.clone());

@@ -11,7 +11,7 @@ use super::progress::Progress;
 use super::reader::Reader;
 use super::receipt::Seen;
 use super::workers::Workers;
-use crate::config::{OnError, Recipe};
+use crate::config::{OnError, Recipe, Target};
 use crate::lengths::limits;
 use crate::manifest::InputSummary;
 use crate::read::NumberedBatch;
@@ -63,8 +63,9 @@ fn measuring(recipe: &Recipe) -> Recipe {
     let mut recipe = recipe.clone();
     (recipe.max_length, recipe.overflow, recipe.turns, recipe.pack, recipe.pad) = (None, None, None, None, None);
     (recipe.dedup, recipe.decontaminate, recipe.on_error) = (None, None, OnError::Skip);
-    // A target may need a length.
-    (recipe.output.target, recipe.output.format, recipe.output.columns) = (None, None, None);
+    // The target decides which records are taken. KHAOSZ alone cannot do without a length.
+    recipe.output.target = recipe.output.target.filter(|target| *target != Target::Khaosz);
+    (recipe.output.format, recipe.output.columns) = (None, None);
     recipe
 }
 
