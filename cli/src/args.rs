@@ -1,14 +1,12 @@
 //! What the user can type.
 
-use std::path::{Path, PathBuf, absolute};
+use std::path::PathBuf;
 
-use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
-use recipe_core::config::{Override, RecipeError, parse_override};
 use recipe_core::pipeline::Stage;
-use recipe_core::{Recipe, Registry};
-use serde_json::json;
+
+use crate::changes::{Changes, Plugins};
 
 /// Turns raw data sets into the tensors that LLM trainers consume.
 #[derive(Parser)]
@@ -41,7 +39,7 @@ Examples:
     #[command(after_help = "Example:\n  recipe check sft.yaml --limit 10000")]
     Check(CheckArgs),
     /// Show rows as the model sees them, with the trained tokens marked
-    #[command(after_help = "Example:\n  recipe preview sft.yaml --limit 10")]
+    #[command(after_help = "Examples:\n  recipe preview sft.yaml --limit 10\n  recipe preview web.yaml --dropped")]
     Preview(PreviewArgs),
     /// Show each input's lengths, and what each usual max_length would lose; writes nothing
     #[command(after_help = "Example:\n  recipe stats sft.yaml")]
@@ -49,11 +47,11 @@ Examples:
     /// Show the counts, lengths and decoded rows of an output
     #[command(after_help = "Examples:\n  recipe inspect out/belle --verify\n  recipe inspect out/belle --row 41207")]
     Inspect(InspectArgs),
-    /// List the processors, their options and where each came from
+    /// List the processors and steps, their options and where each came from
     List(ListArgs),
     /// Write a recipe for a data file, a starter, or a plugin's crate
     #[command(
-        after_help = "Examples:\n  recipe new\n  recipe new chats.csv --tokenizer path/to/model\n  recipe new --from data/dataset_info.json identity,alpaca_zh_demo\n  recipe new --from axolotl.yml\n  recipe new plugin my-processor"
+        after_help = "Examples:\n  recipe new\n  recipe new chats.csv --tokenizer path/to/model\n  recipe new --from data/dataset_info.json identity,alpaca_zh_demo\n  recipe new --from axolotl.yml\n  recipe new plugin my-processor\n  recipe new plugin my-filter --step"
     )]
     New(NewArgs),
     /// Encode, decode, render or train
@@ -66,137 +64,6 @@ Examples:
     Schema(Plugins),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
-}
-
-#[derive(Args)]
-pub struct Plugins {
-    /// Also load this plugin library
-    #[arg(long = "plugin", value_name = "LIBRARY")]
-    pub libraries: Vec<PathBuf>,
-}
-
-impl Plugins {
-    pub fn registry(&self) -> Result<Registry> {
-        let mut registry = Registry::linked();
-        self.libraries.iter().try_for_each(|path| registry.load(path).map(drop)).map_err(usage)?;
-        Ok(registry)
-    }
-}
-
-pub fn usage(error: impl std::fmt::Display) -> anyhow::Error {
-    RecipeError(format!("{error:#}")).into()
-}
-
-/// Flags that change a recipe. Their paths are relative to the current folder.
-#[derive(Args)]
-pub struct Changes {
-    /// Read this instead; give it again for further inputs
-    #[arg(long, value_name = "PATH")]
-    pub input: Vec<String>,
-    /// Use this folder, tokenizer.json or hub id instead
-    #[arg(long, value_name = "PATH")]
-    pub tokenizer: Option<String>,
-    /// Write to this folder instead
-    #[arg(long, value_name = "FOLDER")]
-    pub output: Option<String>,
-    /// Set any key, as in output.format=jsonl
-    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_override)]
-    pub set: Vec<Override>,
-    /// Read only the first N records of each input
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-    pub limit: Option<u64>,
-    #[command(flatten)]
-    pub plugins: Plugins,
-}
-
-/// A path that means the same from the recipe's folder.
-pub fn from_here(path: &str) -> Result<String> {
-    if path.starts_with("hf://") {
-        return Ok(path.into());
-    }
-    let whole = absolute(path).map_err(usage)?;
-    let unnamable =
-        || usage(format!("a recipe cannot name {}, which is not UTF-8\n  help: rename that folder", whole.display()));
-    Ok(whole.to_str().ok_or_else(unnamable)?.to_owned())
-}
-
-/// As [`from_here`], but a name that is nothing on disk stays as it is: a hub id, or a template's name or text.
-pub fn if_on_disk(name: &str) -> Result<String> {
-    if Path::new(name).exists() { from_here(name) } else { Ok(name.into()) }
-}
-
-impl Changes {
-    pub fn load(&self, file: &Path) -> Result<Recipe> {
-        let mut overrides: Vec<Override> = Vec::new();
-        if let Some(first) = self.input.first() {
-            overrides.push(("input.path".into(), from_here(first)?.into()));
-        }
-        if let Some(tokenizer) = &self.tokenizer {
-            overrides.push(("tokenizer.path".into(), if_on_disk(tokenizer)?.into()));
-        }
-        if let Some(output) = &self.output {
-            overrides.push(("output.path".into(), from_here(output)?.into()));
-        }
-        for (key, value) in &self.set {
-            let is_path = ["input", "tokenizer", "output", "path", "chat_template", "against"]
-                .contains(&key.rsplit('.').next().unwrap_or(key));
-            let moved = |path| if key.starts_with("output") { from_here(path) } else { if_on_disk(path) };
-            overrides.push((
-                key.clone(),
-                value.as_str().filter(|_| is_path).map(moved).transpose()?.map_or(value.clone(), Into::into),
-            ));
-        }
-        overrides.extend(self.limit.map(|limit| ("input.limit".into(), json!(limit))));
-        let mut recipe = Recipe::load(file, &overrides)?;
-        // Each path takes the place of one input and keeps its settings; further paths share the last one's.
-        if !self.input.is_empty() {
-            let last = recipe.input[recipe.input.len() - 1].clone();
-            recipe.input.resize(self.input.len(), last);
-            recipe
-                .input
-                .iter_mut()
-                .zip(&self.input)
-                .try_for_each(|(input, path)| from_here(path).map(|path| input.path = path))?;
-            for input in recipe.input.iter_mut().filter(|input| Path::new(&input.path).is_file()) {
-                (input.revision, input.subset, input.split) = (None, None, None);
-            }
-        }
-        self.plugins
-            .libraries
-            .iter()
-            .try_for_each(|path| from_here(&path.to_string_lossy()).map(|path| recipe.plugins.push(path)))?;
-        Ok(recipe)
-    }
-
-    /// These flags again, for another process in the same folder.
-    pub fn to_arguments(&self) -> Vec<String> {
-        let mut arguments: Vec<String> = self.input.iter().map(|path| format!("--input={path}")).collect();
-        arguments.extend(self.tokenizer.iter().map(|path| format!("--tokenizer={path}")));
-        arguments.extend(self.output.iter().map(|path| format!("--output={path}")));
-        arguments.extend(self.set.iter().map(|(key, value)| format!("--set={key}={value}")));
-        arguments.extend(self.limit.iter().map(|limit| format!("--limit={limit}")));
-        arguments.extend(self.plugins.libraries.iter().map(|path| format!("--plugin={}", path.display())));
-        arguments
-    }
-}
-
-/// Each file, and each recipe directly in a folder.
-pub fn recipe_files(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for path in paths {
-        if !path.is_dir() {
-            files.push(path.clone());
-            continue;
-        }
-        let mut inside = path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-        inside.retain(|file| {
-            file.is_file() && file.extension().is_some_and(|ending| ending == "yaml" || ending == "yml")
-        });
-        inside.sort();
-        anyhow::ensure!(!inside.is_empty(), usage(format!("{} holds no .yaml file", path.display())));
-        files.extend(inside);
-    }
-    Ok(files)
 }
 
 fn worker(text: &str) -> Result<(usize, usize), &'static str> {
@@ -250,6 +117,9 @@ pub struct PreviewArgs {
     pub recipe: PathBuf,
     #[command(flatten)]
     pub changes: Changes,
+    /// Show a few records for each reason why some of the first 1,000 are left out
+    #[arg(long)]
+    pub dropped: bool,
     /// Print the records as JSON, with every id
     #[arg(long)]
     pub json: bool,
@@ -292,7 +162,7 @@ pub struct InspectArgs {
 
 #[derive(Args)]
 pub struct ListArgs {
-    /// Also list the processors of this recipe's plugins
+    /// Also list what is in this recipe's plugins
     pub recipe: Option<PathBuf>,
     #[command(flatten)]
     pub plugins: Plugins,
@@ -321,7 +191,12 @@ pub struct NewArgs {
 #[derive(Subcommand)]
 pub enum NewPlugin {
     /// Write a crate with a processor, a unit test and a recipe
-    Plugin { name: PathBuf },
+    Plugin {
+        name: PathBuf,
+        /// Write a step in place of a processor
+        #[arg(long)]
+        step: bool,
+    },
 }
 
 #[derive(Args)]

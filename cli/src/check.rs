@@ -1,6 +1,6 @@
 //! `check` and `preview`, which try the first records and write nothing.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Result, bail};
@@ -8,7 +8,8 @@ use recipe_core::manifest::Counts;
 use recipe_core::pipeline::{Job, TriedRecord, on_threads};
 use serde_json::json;
 
-use crate::args::{Changes, CheckArgs, PreviewArgs, recipe_files};
+use crate::args::{CheckArgs, PreviewArgs};
+use crate::changes::{Changes, recipe_files};
 use crate::terminal::{self, counted, line, percent};
 
 const RECORDS_CHECKED: u64 = 1_000;
@@ -79,7 +80,36 @@ pub fn check(args: &CheckArgs) -> Result<()> {
     Ok(())
 }
 
+/// The first records that are left out for each reason, commonest reason first.
+fn preview_dropped(args: &PreviewArgs) -> Result<()> {
+    let (_, mut tried) = try_recipe(&args.recipe, &args.changes, RECORDS_CHECKED, 0)?;
+    let mut by_reason: BTreeMap<(&str, &str), Vec<&TriedRecord>> = BTreeMap::new();
+    for record in tried.iter().filter(|record| !record.reason.is_empty()) {
+        by_reason.entry((record.verdict, &record.reason)).or_default().push(record);
+    }
+    let mut groups: Vec<Vec<&TriedRecord>> = by_reason.into_values().collect();
+    groups.sort_by_key(|records| std::cmp::Reverse(records.len()));
+    if args.json {
+        terminal::json(&json!(groups.concat()))?;
+        return first_error(&mut tried);
+    }
+    let lost: usize = groups.iter().map(Vec::len).sum();
+    line(format!("{lost} of the first {} are left out", counted(tried.len() as u64, "record")))?;
+    for records in &groups {
+        let share = percent(records.len() as u64, tried.len() as u64);
+        terminal::heading(format!("\n{}: {} {} ({share})", records[0].reason, records.len(), records[0].verdict))?;
+        for record in records.iter().take(RECORDS_PREVIEWED as usize) {
+            line(format!("  {}:{}  {}", record.file, record.line, record.message).trim_end())?;
+            line(format!("    {}", record.excerpt.replace('\n', " ⏎ ")))?;
+        }
+    }
+    first_error(&mut tried)
+}
+
 pub fn preview(args: &PreviewArgs) -> Result<()> {
+    if args.dropped {
+        return preview_dropped(args);
+    }
     let (_, mut tried) = try_recipe(
         &args.recipe,
         &args.changes,

@@ -1,8 +1,10 @@
 use anyhow::Result;
 use recipe_core::Recipe;
+use recipe_core::registry::EntryKind;
 use serde_json::{Value, json};
 
-use crate::args::{ListArgs, usage};
+use crate::args::ListArgs;
+use crate::changes::usage;
 use crate::terminal::{self, line};
 
 /// An option's values, or else its type, from its JSON Schema.
@@ -13,7 +15,12 @@ fn choices(schema: &Value) -> String {
         }
         value => value.as_str().unwrap_or_default().to_owned(),
     };
-    [named(&schema["enum"]), named(&schema["type"])].into_iter().find(|text| !text.is_empty()).unwrap_or("...".into())
+    // Values that have descriptions stand each by itself, and the items of a list inside it.
+    let described = schema["oneOf"].as_array().into_iter().flatten().map(|choice| choice["const"].clone()).collect();
+    [named(&schema["enum"]), named(&described), named(&schema["items"]["enum"]), named(&schema["type"])]
+        .into_iter()
+        .find(|text| !text.is_empty())
+        .unwrap_or("...".into())
 }
 
 pub fn list(args: &ListArgs) -> Result<()> {
@@ -22,14 +29,20 @@ pub fn list(args: &ListArgs) -> Result<()> {
         recipe.plugins.iter().try_for_each(|path| registry.load(&recipe.resolve(path)).map(drop)).map_err(usage)?;
     }
     if args.json {
-        let entries = registry.entries().iter().map(|entry| json!({"name": entry.name, "origin": entry.origin(), "about": entry.about, "options": entry.options}));
+        let entries = registry.entries().iter().map(|entry| json!({"name": entry.name, "kind": entry.kind().to_string(), "origin": entry.origin(), "about": entry.about, "options": entry.options}));
         return terminal::json(&entries.collect());
     }
+    let mut kind = EntryKind::Processor;
     for entry in registry.entries() {
+        if entry.kind() != std::mem::replace(&mut kind, entry.kind()) {
+            line("\nSteps, for `steps:`\n")?;
+        }
         terminal::heading(format!("{} ({})", entry.name, entry.origin()))?;
         line(format!("  {}", entry.about))?;
         for (name, schema) in entry.options["properties"].as_object().into_iter().flatten() {
-            line(format!("    {name}: {}", choices(schema)))?;
+            let default =
+                if schema["default"].is_number() { format!(" = {}", schema["default"]) } else { String::new() };
+            line(format!("    {name}: {}{default}", choices(schema)))?;
             schema["description"].as_str().map(|about| line(format!("        {about}"))).transpose()?;
         }
     }

@@ -1,6 +1,7 @@
 //! The `recipe` command. Results go to standard output; progress and errors go to standard error.
 
 mod args;
+mod changes;
 mod check;
 mod guess;
 mod import;

@@ -4,10 +4,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use recipe_core::registry::EntryKind;
 use recipe_core::scaffold;
 use serde_json::json;
 
-use crate::args::{NewArgs, NewPlugin, from_here, if_on_disk, usage};
+use crate::args::{NewArgs, NewPlugin};
+use crate::changes::{from_here, if_on_disk, usage};
 use crate::guess::{Guess, Guesser, InputKeys};
 use crate::import;
 use crate::terminal::line;
@@ -71,8 +73,8 @@ fn input_lines(path: &str, keys: &InputKeys) -> String {
 }
 
 pub fn new(args: &NewArgs) -> Result<()> {
-    if let Some(NewPlugin::Plugin { name }) = &args.plugin {
-        return plugin(name);
+    if let Some(NewPlugin::Plugin { name, step }) = &args.plugin {
+        return plugin(name, if *step { EntryKind::Step } else { EntryKind::Processor });
     }
     let folder = args.output.with_file_name("");
     let is_here = folder.as_os_str().is_empty();
@@ -133,24 +135,36 @@ fn write_recipe(args: &NewArgs, mut files: Files, recipe: String) -> Result<()> 
     line(format!("Wrote {0}:\n\n{recipe}\nNext: recipe preview {0}, then recipe run {0}", args.output.display()))
 }
 
-fn plugin(folder: &Path) -> Result<()> {
+fn plugin(folder: &Path, kind: EntryKind) -> Result<()> {
     let name = folder.file_name().unwrap_or_default().to_string_lossy();
     let is_name = name.starts_with(|first: char| first.is_ascii_lowercase())
         && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-_".contains(&byte));
     ensure!(is_name, usage("a plugin's name starts with a letter, and has only lower-case letters, digits, - and _"));
     ensure!(
-        recipe_core::Registry::linked().get(&name).is_err(),
-        usage(format!("`{name}` is the name of a built-in processor"))
+        recipe_core::Registry::linked().find(kind, &name).is_err(),
+        usage(format!("`{name}` is the name of a built-in {kind}"))
     );
     ensure!(
         folder.read_dir().map_or(true, |mut entries| entries.next().is_none()),
         usage(format!("{} exists already", folder.display()))
     );
+    let [source, recipe, sample] = match kind {
+        EntryKind::Processor => [
+            include_str!("../templates/plugin/lib.rs.in"),
+            include_str!("../templates/plugin/recipe.yaml.in"),
+            include_str!("../templates/plugin/sample.jsonl"),
+        ],
+        EntryKind::Step => [
+            include_str!("../templates/step/lib.rs.in"),
+            include_str!("../templates/step/recipe.yaml.in"),
+            include_str!("../templates/step/sample.jsonl"),
+        ],
+    };
     let own = [
         ("Cargo.toml", include_str!("../templates/plugin/Cargo.toml.in")),
-        ("src/lib.rs", include_str!("../templates/plugin/lib.rs.in")),
-        ("recipe.yaml", include_str!("../templates/plugin/recipe.yaml.in")),
-        ("sample.jsonl", include_str!("../templates/plugin/sample.jsonl")),
+        ("src/lib.rs", source),
+        ("recipe.yaml", recipe),
+        ("sample.jsonl", sample),
         (".gitignore", "/target\n/out\n"),
     ];
     let mut files = bundled_tokenizer(folder);
@@ -160,7 +174,7 @@ fn plugin(folder: &Path) -> Result<()> {
     files.extend(scaffold::light_crate().map(|(path, text)| (folder.join("recipe-core").join(path), text.to_owned())));
     write_all(&files)?;
     line(format!(
-        "Wrote {0}. Its processor is in src/lib.rs. Next:\n\n  cd {0}\n  cargo test\n  cargo build --release\n  recipe run recipe.yaml",
+        "Wrote {0}. Its {kind} is in src/lib.rs. Next:\n\n  cd {0}\n  cargo test\n  cargo build --release\n  recipe run recipe.yaml",
         folder.display()
     ))
 }

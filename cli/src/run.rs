@@ -10,7 +10,8 @@ use recipe_core::show::grouped;
 use recipe_core::{Outcome, RunOptions};
 use serde_json::json;
 
-use crate::args::{RunArgs, recipe_files, usage};
+use crate::args::RunArgs;
+use crate::changes::{recipe_files, usage};
 use crate::terminal::{self, counted, line, percent};
 
 /// Shows a bar on standard error, if that is a terminal, while `work` runs.

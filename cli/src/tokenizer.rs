@@ -9,7 +9,8 @@ use recipe_core::show::ColumnView;
 use recipe_core::tokenizer::{Training, train};
 use serde_json::json;
 
-use crate::args::{TokenizerCommand, TrainArgs, usage};
+use crate::args::{TokenizerCommand, TrainArgs};
+use crate::changes::usage;
 use crate::terminal::{self, line};
 
 pub fn load(path: &str, chat_template: Option<String>, parse_control_tokens: bool) -> Result<ChatTokenizer> {

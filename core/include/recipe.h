@@ -165,9 +165,61 @@ typedef struct recipe_processor {
     uint32_t takes;
 } recipe_processor;
 
-/* The plugin exports these two. The second returns NULL past its last processor. */
+enum { RECIPE_OPEN_FILE, RECIPE_OPEN_TEXT, RECIPE_OPEN_MODEL };
+enum { RECIPE_REACH_PROSE, RECIPE_REACH_EVERYTHING };
+
+typedef struct { const recipe_str *ptr; size_t len; } recipe_strs;
+
+/* A score whose spread the report shows, on an axis from 0 to `scale`. A limit that it lacks is NaN. */
+typedef struct {
+    recipe_str name;
+    double scale, min, max;
+} recipe_gauge;
+
+/* Returns the new text, which must hold until its next call or the end of `rewrite`, or a null pointer to leave the
+ * old one. It may not call the host. */
+typedef recipe_str (*recipe_change)(void *state, recipe_str text);
+
+typedef struct recipe_step_host {
+    size_t size; /* of this table, which only ever grows at its end */
+
+    /* For `create`. */
+    recipe_str (*label)(void *setup);
+    /* Puts a file into the fingerprint. Returns 1 with its path (its text, for OPEN_TEXT), or 0 with the problem. */
+    uint32_t (*open)(void *setup, uint32_t how, recipe_str name, recipe_strs endings, recipe_str *out);
+    uint32_t (*gauge)(void *setup, const recipe_gauge *gauge);
+    void (*declare_field)(void *setup, recipe_str name); /* each that it reads beside the prose, or "*" */
+    void (*declare_batch_size)(void *setup, size_t size);
+    void (*refuse)(void *setup, recipe_str option, recipe_str problem);
+
+    /* For `apply`. What the first two return holds until `rewrite` or `set` is called on that candidate. */
+    const recipe_value *(*record)(void *candidate, uint32_t original); /* NULL if there is no original */
+    recipe_strs (*texts)(void *candidate);
+    void (*rewrite)(void *candidate, uint32_t reach, recipe_change change, void *state);
+    void (*set)(void *candidate, recipe_str name, const recipe_value *value); /* NULL removes the field */
+    void (*measure)(void *candidate, uint32_t gauge, double score, uint32_t passes);
+    void (*note)(void *candidate, recipe_str event);
+    void (*reject)(void *candidate, const recipe_reject *why);
+} recipe_step_host;
+
+typedef struct recipe_step {
+    size_t size; /* sizeof(recipe_step) */
+    recipe_str name;
+    recipe_str about;
+    recipe_str options_schema; /* JSON Schema, or empty; its "x-main" names the option that a bare value sets */
+    uint32_t conceals;         /* it is also applied to what rejects.jsonl and the report quote */
+    /* Returns the instance, which may be NULL. To refuse, call `refuse`. */
+    void *(*create)(const struct recipe_step *self, const recipe_value *options, void *setup,
+                    const recipe_step_host *host);
+    /* Runs on many threads at once. A candidate is kept unless `reject` is called on it. */
+    void (*apply)(const void *instance, void *const *candidates, size_t count, const recipe_step_host *host);
+    void (*destroy)(void *instance); /* may be NULL */
+} recipe_step;
+
+/* The plugin exports the first, and one or both of the others. Those return NULL past their last table. */
 uint32_t recipe_abi_version(void);
 const recipe_processor *recipe_processor_at(size_t index);
+const recipe_step *recipe_step_at(size_t index);
 
 #ifdef __cplusplus
 }

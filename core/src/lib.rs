@@ -1,6 +1,6 @@
 //! Turns raw data sets into the tensors that LLM trainers consume.
 //!
-//! A processor's author needs only the [`prelude`]. The default feature `engine` adds all that runs a recipe,
+//! The author of a processor or a step needs only the [`prelude`]. The default feature `engine` adds all that runs a recipe,
 //! starting from `Recipe` and `run`; the `recipe-builtin` crate has the standard processors and an example.
 
 pub mod abi;
@@ -8,6 +8,7 @@ pub mod example;
 pub mod prelude;
 pub mod processor;
 pub mod shapes;
+pub mod step;
 
 #[doc(hidden)]
 pub use inventory;

@@ -89,6 +89,9 @@ pub struct Fingerprints {
     pub tokenizer: Option<String>,
     pub template: Option<String>,
     pub plugins: Vec<FileHash>,
+    /// Models and word lists.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub step_files: Vec<FileHash>,
 }
 
 /// All that the output's bytes depend on.
@@ -150,6 +153,7 @@ impl Identity {
                 of.inputs.iter().chain(&of.evaluation).flat_map(|input| &input.files).map(|file| ("input", file));
             inputs
                 .chain(of.plugins.iter().map(|file| ("plugin", file)))
+                .chain(of.step_files.iter().map(|file| ("step's file", file)))
                 .map(|(kind, file)| (format!("the {kind} {}", file.path), (file.bytes, file.hash.clone())))
                 .collect()
         };

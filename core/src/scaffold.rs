@@ -10,6 +10,8 @@ const LIGHT_HALF: &[(&str, &str)] = sources![
     "abi/guest.rs",
     "abi/lend.rs",
     "abi/mod.rs",
+    "abi/step_guest.rs",
+    "abi/step_tables.rs",
     "example/ledger.rs",
     "example/mod.rs",
     "example/rewrite.rs",
@@ -37,6 +39,12 @@ const LIGHT_HALF: &[(&str, &str)] = sources![
     "shapes/switches.rs",
     "shapes/tools.rs",
     "shapes/transcript.rs",
+    "step/candidate.rs",
+    "step/editor.rs",
+    "step/mod.rs",
+    "step/setup.rs",
+    "step/subject.rs",
+    "step/testing.rs",
 ];
 
 const CARGO_TOML: &str = concat!(
@@ -52,6 +60,7 @@ jiter = "0.21"
 schemars = "1"
 serde = { version = "1", features = ["derive"] }
 serde_json = { version = "1", features = ["preserve_order"] }
+serde_path_to_error = "0.1"
 "#
 );
 
@@ -70,7 +79,7 @@ mod tests {
     #[test]
     fn every_file_of_the_light_half_is_listed() {
         let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
-        for folder in ["src/abi", "src/example", "src/processor", "src/shapes"] {
+        for folder in ["src/abi", "src/example", "src/processor", "src/shapes", "src/step"] {
             for entry in root.join(folder).read_dir().unwrap() {
                 let path = format!("{folder}/{}", entry.unwrap().file_name().display());
                 assert!(light_crate().any(|(listed, _)| listed == path), "{path}");

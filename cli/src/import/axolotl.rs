@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use super::settings::{Imported, Settings, Source, map_field, map_message_keys, map_role, rename_message_key};
-use crate::args::usage;
+use crate::changes::usage;
 
 /// Each of our fields, with the setting that names it.
 const FIELDS: [(&str, &str); 12] = [

@@ -5,7 +5,7 @@ use recipe_core::config::nearest;
 use serde_json::{Value, json};
 
 use super::settings::{Imported, Settings, Source, map_field, map_message_keys, map_role};
-use crate::args::usage;
+use crate::changes::usage;
 
 pub fn import(info: &Value, names: &[&str], source: &Source) -> Result<Imported> {
     let known: Vec<&str> = info.as_object().into_iter().flatten().map(|(name, _)| &**name).collect();

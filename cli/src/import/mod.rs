@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use recipe_core::config::read_settings;
 use serde_json::json;
 
-use crate::args::usage;
+use crate::changes::usage;
 use settings::{Imported, Peek, Source};
 
 /// `is_here` says that the recipe will lie in the current folder, so that relative paths can stay so.

@@ -10,7 +10,7 @@ use recipe_core::shapes;
 use recipe_core::show::printable;
 use serde_json::{Map, Value, json};
 
-use crate::args::from_here;
+use crate::changes::from_here;
 
 /// Reads the first records of a local file.
 pub type Peek<'p> = &'p dyn Fn(&str) -> Result<Vec<Record<'static>>>;

@@ -10,20 +10,26 @@ use crate::processor::{
 };
 
 // SAFETY: the engine sends only Rust strings.
-const FROM_HOST: Reader = Reader(|bytes| Some(unsafe { std::str::from_utf8_unchecked(bytes) }));
+pub(super) const FROM_HOST: Reader = Reader(|bytes| Some(unsafe { std::str::from_utf8_unchecked(bytes) }));
 
 /// The table comes first, so a pointer to it is a pointer to the whole.
 #[repr(C)]
-struct Export {
-    table: RawProcessor,
-    factory: Factory,
-    _schema: String,
+pub(super) struct Export<Table, Maker> {
+    pub table: Table,
+    pub factory: Maker,
+    pub _schema: String,
 }
 
-pub struct Exports(Vec<Export>);
+pub struct Exports<Table, Maker>(pub(super) Vec<Export<Table, Maker>>);
 
-impl Exports {
-    pub fn new(factories: &[Factory]) -> Self {
+impl<Table, Maker> Exports<Table, Maker> {
+    pub fn at(&self, index: usize) -> *const Table {
+        self.0.get(index).map_or(std::ptr::null(), |export| std::ptr::from_ref(export).cast())
+    }
+}
+
+impl Exports<RawProcessor, Factory> {
+    pub fn of_processors(factories: &[Factory]) -> Self {
         let export = |factory: &Factory| {
             let schema = (factory.schema)().to_string();
             let table = RawProcessor {
@@ -34,16 +40,12 @@ impl Exports {
                 tokenizes: factory.tokenizes.into(),
                 create: Some(create),
                 process: Some(process),
-                destroy: Some(destroy),
+                destroy: Some(drop_boxed::<Created>),
                 takes: factory.takes as u32,
             };
             Export { table, factory: *factory, _schema: schema }
         };
         Self(factories.iter().map(export).collect())
-    }
-
-    pub fn at(&self, index: usize) -> *const RawProcessor {
-        self.0.get(index).map_or(std::ptr::null(), |export| std::ptr::from_ref(export).cast())
     }
 }
 
@@ -73,6 +75,10 @@ fn lent_record<'a>(raw: &'a RawValue) -> Result<Record<'a>, Reject> {
         .ok_or_else(|| Reject::failed("got a value that it cannot read; rebuild it against this version of recipe"))
 }
 
+pub(super) fn lent_options(raw: &RawValue) -> Result<serde_json::Value, Reject> {
+    serde_json::from_str(&json_text(&lent_record(raw)?.0)).map_err(|error| Reject::failed(error.to_string()))
+}
+
 fn specials(host: &RawHost) -> Specials {
     let [bos, eos, pad, mask] = [host.bos, host.eos, host.pad, host.mask].map(|id| (id != NO_TOKEN).then_some(id));
     // SAFETY: the lists are lent with the table, and copied here.
@@ -86,10 +92,9 @@ unsafe extern "C" fn create(table: *const RawProcessor, options: &RawValue, host
             return Err(Reject::failed("needs a newer version of recipe"));
         }
         let specials = specials(host);
-        let options = serde_json::from_str(&json_text(&lent_record(options)?.0))
-            .map_err(|error| Reject::failed(error.to_string()))?;
+        let options = lent_options(options)?;
         // SAFETY: the host passes back the pointer that `Exports::at` gave it, which leads to a static `Export`.
-        let factory = unsafe { (*table.cast::<Export>()).factory };
+        let factory = unsafe { (*table.cast::<Export<RawProcessor, Factory>>()).factory };
         let instance = (factory.create)(&options, &Borrowed { host, specials: &specials }).map_err(Reject::failed)?;
         let columns = instance.columns();
         for column in &columns {
@@ -126,9 +131,9 @@ unsafe extern "C" fn process(instance: *const c_void, record: &RawValue, host: &
     });
 }
 
-unsafe extern "C" fn destroy(instance: *mut c_void) {
+pub(super) unsafe extern "C" fn drop_boxed<T>(instance: *mut c_void) {
     // SAFETY: `create` made it with `Box::into_raw`, and the host destroys it once.
-    let created = unsafe { Box::from_raw(instance.cast::<Created>()) };
+    let created = unsafe { Box::from_raw(instance.cast::<T>()) };
     // The run is over, so a panic in a destructor has nothing left to spoil.
     let _ = catch_panic(|| drop(created));
 }

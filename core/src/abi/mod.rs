@@ -1,14 +1,17 @@
 //! The C tables between the engine and a plugin. `include/recipe.h` mirrors them and says what each field means.
 //!
-//! This module and two files of `registry` hold all of the project's `unsafe`: pointers cross a C boundary here.
+//! This module and the loading half of `registry` hold all of the project's `unsafe`: pointers cross a C boundary here.
 #![allow(unsafe_code)]
 
 mod guest;
 mod lend;
+mod step_guest;
+mod step_tables;
 
 #[doc(hidden)]
 pub use guest::Exports;
 pub use lend::{Lender, Reader};
+pub use step_tables::*;
 
 use std::ffi::c_void;
 
@@ -181,10 +184,16 @@ unsafe impl Send for RawProcessor {}
 // SAFETY: as above.
 unsafe impl Sync for RawProcessor {}
 
-/// Makes a `cdylib` a plugin that holds these processors.
+/// Makes a `cdylib` a plugin: `export!(AProcessor)`, `export!(steps: AStep)` or `export!(AProcessor; steps: AStep)`.
 #[macro_export]
 macro_rules! export {
+    (steps: $($step:ty),+ $(,)?) => {
+        $crate::export!(; steps: $($step),+);
+    };
     ($($processor:ty),+ $(,)?) => {
+        $crate::export!($($processor),+; steps:);
+    };
+    ($($processor:ty),*; steps: $($step:ty),* $(,)?) => {
         #[unsafe(no_mangle)]
         pub extern "C" fn recipe_abi_version() -> u32 {
             $crate::abi::VERSION
@@ -192,9 +201,18 @@ macro_rules! export {
 
         #[unsafe(no_mangle)]
         pub extern "C" fn recipe_processor_at(index: usize) -> *const $crate::abi::RawProcessor {
-            static EXPORTS: ::std::sync::LazyLock<$crate::abi::Exports> = ::std::sync::LazyLock::new(|| {
-                $crate::abi::Exports::new(&[$($crate::processor::Factory::of::<$processor>()),+])
+            type Exports = $crate::abi::Exports<$crate::abi::RawProcessor, $crate::processor::Factory>;
+            static EXPORTS: ::std::sync::LazyLock<Exports> = ::std::sync::LazyLock::new(|| {
+                Exports::of_processors(&[$($crate::processor::Factory::of::<$processor>()),*])
             });
+            EXPORTS.at(index)
+        }
+
+        #[unsafe(no_mangle)]
+        pub extern "C" fn recipe_step_at(index: usize) -> *const $crate::abi::RawStep {
+            type Exports = $crate::abi::Exports<$crate::abi::RawStep, $crate::step::StepFactory>;
+            static EXPORTS: ::std::sync::LazyLock<Exports> =
+                ::std::sync::LazyLock::new(|| Exports::of_steps(&[$($crate::step::StepFactory::of::<$step>()),*]));
             EXPORTS.at(index)
         }
     };

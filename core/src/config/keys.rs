@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Count, Origin, Portion, Size, Step};
+use super::{Count, Origin, Portion, Size};
 use crate::processor::KeptField;
 
 pub const TRAIN: &str = "train";
@@ -21,9 +21,9 @@ pub struct Recipe {
     pub tokenizer: Option<TokenizerKeys>,
     /// What to make of each record. `recipe list` shows the choices.
     pub processor: Option<Named>,
-    /// Cleaning, applied in order before the processor.
+    /// Cleaning and filtering, applied in order before the processor. `recipe list` shows the choices.
     #[serde(default)]
-    pub steps: Vec<Step>,
+    pub steps: Vec<Named>,
     /// What becomes of a control token that a record spells.
     #[serde(default)]
     pub control_tokens: ControlTokens,
@@ -55,7 +55,7 @@ pub struct Recipe {
     /// What a malformed record does to the run.
     #[serde(default)]
     pub on_error: OnError,
-    /// Libraries with further processors. They run with your rights.
+    /// Libraries with further processors and steps. They run with your rights.
     #[serde(default)]
     pub plugins: Vec<String>,
     /// How much input makes one task, which is what a worker takes and a rerun skips: 256MiB unless shards are smaller.
@@ -99,7 +99,7 @@ pub struct Input {
     pub repeat: Option<NonZeroU64>,
     /// Its own cleaning, applied before the recipe's.
     #[serde(default)]
-    pub steps: Vec<Step>,
+    pub steps: Vec<Named>,
     /// Instead of the recipe's processor.
     pub processor: Option<Named>,
     /// The commit, branch or tag of a hub data set.
@@ -180,13 +180,17 @@ pub struct Named {
     pub options: Value,
 }
 
+impl Named {
+    pub(crate) const HOW_TO_WRITE: &str = "write a name, or `name: {option: value}`";
+}
+
 impl TryFrom<Map<String, Value>> for Named {
     type Error = &'static str;
 
     fn try_from(map: Map<String, Value>) -> Result<Self, Self::Error> {
         match <[_; 1]>::try_from(Vec::from_iter(map)) {
-            Ok([(name, options @ Value::Object(_))]) => Ok(Self { name, options }),
-            _ => Err("write a name, or `name: {option: value}`"),
+            Ok([(name, options)]) => Ok(Self { name, options }),
+            Err(_) => Err(Self::HOW_TO_WRITE),
         }
     }
 }

@@ -5,7 +5,6 @@ mod errors;
 mod keys;
 mod quantity;
 mod short;
-mod step_keys;
 mod yaml;
 
 use std::path::{Path, PathBuf};
@@ -16,8 +15,7 @@ pub(crate) use card::{Subset, front_matter, subsets};
 pub use errors::{RecipeError, nearest};
 pub use keys::*;
 pub use quantity::{Count, Portion, Size};
-pub use short::schema;
-pub use step_keys::*;
+pub(crate) use short::{expand_step_options, schema, widen_step_options};
 
 use crate::decode::read_text;
 

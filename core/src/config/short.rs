@@ -3,11 +3,12 @@
 use serde_json::{Map, Value, json};
 
 use super::keys::Recipe;
+use crate::step::MAIN_OPTION;
 
 #[derive(Clone, Copy)]
-enum Short {
+enum Short<'k> {
     /// A scalar is the value of this key.
-    Key(&'static str),
+    Key(&'k str),
     /// `name` is `name: {}`.
     Name,
     /// One item is a list of one.
@@ -53,7 +54,7 @@ const SHORT: &[(&str, Short)] = &[
     ("output.keep", Short::List),
 ];
 
-impl Short {
+impl Short<'_> {
     fn expand(self, value: Value) -> Value {
         match (self, value) {
             (Short::Key("path"), Value::Number(number)) => json!({"path": number.to_string()}),
@@ -86,7 +87,6 @@ impl Short {
 
     fn widen(self, long: Value) -> Value {
         let short = match self {
-            Short::Key("threshold") => json!({"type": "number"}),
             Short::Key("validation" | "tokens") => json!({"type": ["string", "number"]}),
             Short::Key(key) => long["properties"].get(key).cloned().unwrap_or(json!({"type": "string"})),
             Short::Name => {
@@ -130,6 +130,32 @@ pub fn expand(recipe: &mut Value) {
     }
 }
 
+/// The options that take a list, by a step's schema.
+fn list_options(schema: &Value) -> impl Iterator<Item = &str> {
+    let options = schema["properties"].as_object().into_iter().flatten();
+    options.filter(|(_, option)| option["type"] == "array").map(|(name, _)| name.as_str())
+}
+
+/// Every step's short forms: a bare value for its main option, and one item for a list.
+pub fn expand_step_options(mut options: Value, schema: &Value) -> Value {
+    if let Some(main) = schema[MAIN_OPTION].as_str() {
+        options = Short::Key(main).expand(options);
+    }
+    for name in list_options(schema) {
+        visit(&mut options, &[name], &|value| Short::List.expand(value));
+    }
+    options
+}
+
+/// The schema of what [`expand_step_options`] takes.
+pub fn widen_step_options(long: &Value) -> Value {
+    let mut schema = long.clone();
+    for name in list_options(long) {
+        visit_schema(&mut schema, &[name], &|list| Short::List.widen(list));
+    }
+    long[MAIN_OPTION].as_str().map_or(schema.clone(), |main| Short::Key(main).widen(schema))
+}
+
 /// Sets a dotted key. A name applied to a list sets it in every item.
 pub fn set(value: &mut Value, key: &str, new: &Value) -> Result<(), String> {
     let (first, rest) = key.split_once('.').unwrap_or((key, ""));
@@ -164,14 +190,16 @@ fn visit_schema(schema: &mut Value, path: &[&str], change: &impl Fn(Value) -> Va
     }
 }
 
-/// The JSON Schema of a recipe, short forms included, given the schema of each processor's options.
-pub fn schema(options: &Map<String, Value>) -> Value {
+/// The JSON Schema of a recipe, short forms included, given the schema of each processor's and each step's options.
+pub fn schema(processors: &Map<String, Value>, steps: &Map<String, Value>) -> Value {
     let settings = schemars::generate::SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
     let mut schema = settings.into_generator().into_root_schema_for::<Recipe>().to_value();
-    for place in [&["processor"][..], &["input", "*", "processor"]] {
+    let places =
+        [("processor", processors), ("input.*.processor", processors), ("steps.*", steps), ("input.*.steps.*", steps)];
+    for (place, options) in places {
         visit_schema(
             &mut schema,
-            place,
+            &place.split('.').collect::<Vec<_>>(),
             &|old| json!({"description": old["description"], "type": "object", "properties": options, "maxProperties": 1}),
         );
     }

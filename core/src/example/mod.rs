@@ -11,7 +11,7 @@ mod rewrite;
 use std::borrow::Cow;
 
 pub use ledger::{Ledger, Place, Unread};
-pub use rewrite::Changes;
+pub use rewrite::{Changes, Reach};
 
 use crate::processor::{Conversation, Message, Reject, Role, Value};
 
@@ -72,6 +72,10 @@ fn other_shape(wanted: Shape) -> Reject {
     Reject::failed(format!("wants a {wanted:?}, so its `TAKES` must be `Shape::{wanted:?}`"))
 }
 
+fn prose_of<'m, 'a>(message: &'m Message<'a>) -> impl Iterator<Item = &'m Cow<'a, str>> {
+    (!message.reasoning.is_empty()).then_some(&message.reasoning).into_iter().chain([&message.content])
+}
+
 impl<'a> Example<'a> {
     pub fn into_document(self) -> Result<Cow<'a, str>, Reject> {
         let Example::Document(text) = self else { return Err(other_shape(Shape::Document)) };
@@ -117,16 +121,16 @@ impl<'a> Example<'a> {
         match self {
             Example::Document(text) => vec![text],
             Example::Other(texts) => texts.clone(),
-            _ => {
-                let mut texts: Vec<&str> = Vec::new();
-                for message in self.messages() {
-                    if !message.reasoning.is_empty() {
-                        texts.push(&message.reasoning);
-                    }
-                    texts.push(&message.content);
-                }
-                texts
-            }
+            _ => self.messages().flat_map(prose_of).map(|text| &**text).collect(),
+        }
+    }
+
+    /// [`Example::texts`], borrowing the record alone.
+    pub fn into_texts(self) -> Vec<Cow<'a, str>> {
+        match self {
+            Example::Document(text) => vec![text],
+            Example::Other(texts) => texts.into_iter().map(Cow::from).collect(),
+            _ => self.messages().flat_map(prose_of).cloned().collect(),
         }
     }
 

@@ -4,7 +4,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::ledger::{Address, Ledger, Offset, Prose, address};
-use crate::processor::Value;
+use crate::processor::{Role, Value, as_text, field, json_text, parse_json};
+
+/// Which texts of a record are rewritten.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    Prose,
+    /// Every string and whole number but the record's `id`: tool calls and other fields too.
+    Everything,
+}
+
+type Rewriter<'r> = &'r mut dyn FnMut(&str) -> Option<String>;
 
 /// New values for a record. They do not borrow it, so they can be applied once its example is dropped.
 #[derive(Default)]
@@ -18,13 +28,16 @@ struct Change {
 
 impl Ledger {
     /// Puts each stretch of prose through `change`, which returns nothing for text that stays as it is.
-    pub fn changes(&mut self, record: &Value, change: &dyn Fn(&str) -> Option<String>) -> Changes {
+    pub fn changes(&mut self, record: &Value, reach: Reach, change: Rewriter) -> Changes {
+        let mut new_values = Vec::new();
         self.prose.sort_by_key(|prose| (prose.string, prose.range.start));
+        if reach == Reach::Everything {
+            self.change_all_but_prose(record, change, &mut new_values);
+        }
         // Both sides of a pair read the prompt.
         self.prose.dedup_by_key(|prose| (prose.string, prose.range.start));
         self.offsets.sort_by_key(|offset| (offset.string, offset.edge));
 
-        let mut new_values = Vec::new();
         visit(record, &mut Vec::new(), &mut |value, _| {
             if let Value::Str(text) = value {
                 self.change_string(address(value), text, change, &mut new_values);
@@ -44,11 +57,29 @@ impl Ledger {
         changes
     }
 
+    /// Also widens each stretch of prose to its whole string.
+    fn change_all_but_prose(
+        &mut self,
+        record: &Value,
+        change: Rewriter,
+        new_values: &mut Vec<(Address, Value<'static>)>,
+    ) {
+        let (stretches, id) = (std::mem::take(&mut self.prose), field(record, "id").map(address));
+        visit(record, &mut Vec::new(), &mut |value, _| {
+            if !with_key(&stretches, address(value), |prose| prose.string).is_empty() {
+                self.note_prose(value, Role::User);
+            } else if Some(address(value)) != id {
+                new_values.extend(changed_scalar(value, change).map(|changed| (address(value), changed)));
+            }
+        });
+        self.prose.sort_by_key(|prose| prose.string);
+    }
+
     fn change_string(
         &self,
         string: Address,
         text: &str,
-        change: &dyn Fn(&str) -> Option<String>,
+        change: Rewriter,
         new_values: &mut Vec<(Address, Value<'static>)>,
     ) {
         let stretches = with_key(&self.prose, string, |prose| prose.string);
@@ -82,6 +113,25 @@ impl Ledger {
         }
         new_values.push((string, Value::Str(new_text.into())));
     }
+}
+
+/// A string that spells JSON, as a call's arguments do, is changed value by value so that it stays JSON.
+fn changed_scalar(value: &Value, change: Rewriter) -> Option<Value<'static>> {
+    if !matches!(value, Value::Str(_) | Value::Int(_) | Value::BigInt(_)) {
+        return None;
+    }
+    let text = as_text(value)?;
+    let json = if text.trim_start().starts_with(['{', '[']) { parse_json(&text).ok() } else { None };
+    let Some(json) = json else { return change(&text).map(|changed| Value::Str(changed.into())) };
+    // In a list, no member is taken for a record's `id`.
+    let mut list = Value::Array(Arc::new(vec![json]));
+    let changes = Ledger::with_prose().changes(&list, Reach::Everything, change);
+    if changes.0.is_empty() {
+        return None;
+    }
+    changes.apply(&mut list);
+    let spelled = json_text(&list);
+    Some(Value::Str(spelled[1..spelled.len() - 1].to_owned().into()))
 }
 
 /// The items of a sorted list that have this key.
@@ -138,7 +188,7 @@ impl Changes {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::processor::{Record, Role, json_text};
+    use crate::processor::Record;
 
     #[test]
     fn offsets_follow_the_text_that_they_count() {
@@ -147,7 +197,7 @@ mod tests {
         ledger.read_prose(text, Role::Assistant);
         ledger.note_offset(record.get("last").unwrap(), text, "错了…".len(), true);
         ledger.note_offset(record.get("first").unwrap(), text, "错了…".len(), false);
-        ledger.changes(&record.0, &|text| Some(text.trim().replace('…', "..."))).apply(&mut record.0);
+        ledger.changes(&record.0, Reach::Prose, &mut |text| Some(text.trim().replace('…', "..."))).apply(&mut record.0);
         assert_eq!(json_text(&record.0), r#"{"text": "错了... 对了...", "last": 4, "first": 5, "kept": "…"}"#);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::io::{self, BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -21,8 +21,9 @@ use crate::processor::Kind;
 use crate::read::Digest;
 use crate::resolve::Job;
 use crate::show::report;
+use crate::steps::Scores;
 use crate::store::HashedFile;
-use crate::stream::rejects::renumber;
+use crate::stream::rejects::{first_of_each_reason, renumber};
 use crate::write::{Format, OutputSchema, SplitFiles};
 
 /// A finished task.
@@ -59,9 +60,11 @@ pub fn finish(tasks: &mut Tasks) -> Result<Box<Manifest>> {
         files: Vec::new(),
     });
     let rejects = join_rejects(&done, scratch.path())?;
-    let written = add_up_receipts(job, done, &mut manifest)?;
+    let mut scores = Scores::default();
+    let written = add_up_receipts(job, done, &mut manifest, &mut scores)?;
     let mut moves = name_shards(&mut manifest, &written);
-    let shown_rejects = first_rejects(&scratch.path().join(REJECTS))?;
+    let shown_rejects =
+        first_of_each_reason(BufReader::new(File::open(scratch.path().join(REJECTS))?), &manifest.records)?;
     if let Err(error) = check_books(&manifest).and_then(|()| check_usable(&manifest, &table, &shown_rejects)) {
         drop(scratch);
         tasks.folder.abandon()?;
@@ -71,7 +74,7 @@ pub fn finish(tasks: &mut Tasks) -> Result<Box<Manifest>> {
 
     let samples = written.iter().flat_map(|(_, task)| &task.samples).collect_vec();
     let mut texts = (Format::of(table.format).sidecars)(&split_files(&manifest));
-    texts.push((REPORT.into(), report(&manifest, &samples, &shown_rejects)?));
+    texts.push((REPORT.into(), report(&manifest, &samples, &shown_rejects, &scores.spreads(&job.declared.gauges))?));
     manifest.files.push(rejects);
     moves.push((scratch.path().join(REJECTS), REJECTS.to_owned()));
     for (index, (name, text)) in texts.into_iter().enumerate() {
@@ -133,7 +136,12 @@ fn join_rejects(done: &[Done], scratch: &Path) -> Result<FileHash> {
 }
 
 /// Returns what each task wrote, with its folder.
-fn add_up_receipts(job: &Job, done: Vec<Done>, manifest: &mut Manifest) -> Result<Vec<(PathBuf, Written)>> {
+fn add_up_receipts(
+    job: &Job,
+    done: Vec<Done>,
+    manifest: &mut Manifest,
+    scores: &mut Scores,
+) -> Result<Vec<(PathBuf, Written)>> {
     let (mut written, mut seen) = (Vec::new(), Seen::default());
     let mut has_samples = false;
     for Done { folder, receipt, .. } in done {
@@ -154,6 +162,7 @@ fn add_up_receipts(job: &Job, done: Vec<Done>, manifest: &mut Manifest) -> Resul
     for input in &manifest.inputs {
         manifest.records.add(&input.records);
     }
+    seen.inputs.values().for_each(|input| scores.add(&input.scores));
     (manifest.notes, manifest.unread) = (seen.notes, seen.unread);
     Ok(written)
 }
@@ -215,18 +224,6 @@ fn split_files(manifest: &Manifest) -> Vec<SplitFiles> {
         (name.clone(), shards.collect(), hash(format!("{name}{content}")))
     };
     manifest.splits.keys().map(describe).collect()
-}
-
-/// A few records for each reason, from near the start of the file.
-fn first_rejects(path: &Path) -> Result<Vec<serde_json::Value>> {
-    let mut shown: Vec<serde_json::Value> = Vec::new();
-    for line in BufReader::new(File::open(path)?).lines().take(2_000) {
-        let reject: serde_json::Value = serde_json::from_str(&line?)?;
-        if shown.iter().filter(|earlier| earlier["reason"] == reject["reason"]).count() < 3 {
-            shown.push(reject);
-        }
-    }
-    Ok(shown)
 }
 
 fn check_usable(manifest: &Manifest, table: &OutputSchema, rejects: &[serde_json::Value]) -> Result<()> {

@@ -9,7 +9,7 @@ use crate::resolve::Job;
 use crate::write::OutputSchema;
 
 pub fn notices(job: &Job, table: &OutputSchema, manifest: &Manifest, passed_over: &[String]) -> Vec<String> {
-    let (recipe, mut notices) = (&job.recipe, job.replacements.clone());
+    let (recipe, mut notices) = (&job.recipe, job.declared.notices.clone());
     let unfilled = table.kept_names_without_values();
     notices.extend(unfilled.map(|name| format!("no record has a value for `{name}`, which `output.keep` names")));
     if let Some(model) = &job.model {

@@ -50,7 +50,8 @@ impl Reader {
             });
             match self.rest.take().map(Ok).or_else(|| batches.next()) {
                 Some(Ok(mut batch)) => {
-                    self.rest = batch.split_off(workers.batch_bytes());
+                    let together = workers.job.inputs[file.number.input].steps.batch_size();
+                    self.rest = batch.split_off(workers.batch_bytes(), together);
                     let size = batch.size();
                     return Ok(Some(((batch, piece), size)));
                 }

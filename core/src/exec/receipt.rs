@@ -13,6 +13,7 @@ use crate::read::{Digest, Part};
 use crate::resolve::Job;
 use crate::select::Selection;
 use crate::show::RowView;
+use crate::steps::Scores;
 use crate::write::Facts;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -48,7 +49,7 @@ impl Seen {
     pub fn summaries(&self, job: &Job, limits: &[u64]) -> Vec<InputSummary> {
         let (mut summaries, nothing) = (Vec::new(), InputSeen::default());
         for (input, keys) in job.recipe.input.iter().enumerate() {
-            let InputSeen { records, samples, tokens, lengths } = self.inputs.get(&input).unwrap_or(&nothing);
+            let InputSeen { records, samples, tokens, lengths, .. } = self.inputs.get(&input).unwrap_or(&nothing);
             summaries.push(InputSummary {
                 name: keys.title().to_owned(),
                 records: records.clone(),
@@ -68,6 +69,7 @@ pub struct InputSeen {
     pub samples: u64,
     pub tokens: u64,
     pub lengths: LengthCounts,
+    pub scores: Scores,
 }
 
 pub fn add_inputs(to: &mut BTreeMap<usize, InputSeen>, more: &BTreeMap<usize, InputSeen>) {
@@ -77,6 +79,7 @@ pub fn add_inputs(to: &mut BTreeMap<usize, InputSeen>, more: &BTreeMap<usize, In
         sum.samples += more.samples;
         sum.tokens += more.tokens;
         sum.lengths.add(&more.lengths);
+        sum.scores.add(&more.scores);
     }
 }
 

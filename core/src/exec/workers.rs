@@ -14,7 +14,7 @@ use crate::processor::Rows;
 use crate::read::NumberedBatch;
 use crate::resolve::{Job, Whence};
 use crate::select::{Origin, Spooled};
-use crate::stream::{Worker, rejects};
+use crate::stream::{Worker, rejects, stage};
 use crate::threads::locked;
 use crate::write::RecordPlace;
 
@@ -75,12 +75,18 @@ impl<'j> Workers<'j> {
             lines_before = Some(file.lines_before(piece.part)?);
         }
         let (mut index, mut counts) = (0, InputSeen::default());
+        let (together, mut staged) = (job.inputs[input].steps.batch_size(), Vec::new());
+        let mut staged_until = 0;
         while index < batch.len() {
-            let (item, rows_before) = (batch.item(index), rows.len());
-            let line = item.line;
+            if index == staged_until {
+                staged_until = batch.len().min(index.saturating_add(together));
+                stage(job, input, (index..staged_until).map(|index| batch.item(index)), &mut staged);
+            }
+            let (record, rows_before) = (&staged[index % together], rows.len());
+            let line = record.line;
             let whence = Whence { input, file: &file.source.name, line: lines_before.unwrap_or(0) + line };
             let seed = batch.seed(job.recipe.seed, file.number, index, whence.line);
-            let outcome = worker.record(whence, item, seed, &mut rows);
+            let outcome = worker.record(whence, record, seed, &mut rows);
             if lines_before.is_none() && worker.host.usage.used_seed {
                 // The seed was that of a wrong line. Once more, now that it is worth counting them.
                 lines_before = Some(file.lines_before(piece.part)?);
@@ -90,6 +96,7 @@ impl<'j> Workers<'j> {
             }
             counts.records.read += 1;
             counts.lengths.count(worker.made(input), &self.limits);
+            record.count_scores(job, &mut counts.scores);
             index += 1;
             let mut kept = match outcome {
                 Ok(kept) => kept,
@@ -104,7 +111,7 @@ impl<'j> Workers<'j> {
                 }
                 Err(reject) => {
                     counts.records.count_lost(&reject);
-                    let excerpt = batch.item(index - 1).value.map(rejects::excerpt).unwrap_or_default();
+                    let excerpt = rejects::excerpt(job, input, record, || batch.item(index - 1));
                     rejects::write_line(&mut lost, &file.source.name, line, &reject, json!({"excerpt": excerpt}))?;
                     continue;
                 }

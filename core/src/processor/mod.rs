@@ -157,9 +157,12 @@ impl Factory {
 
 inventory::collect!(Factory);
 
-/// Links processors into the program, under their names.
+/// Links processors or steps into the program, under their names: `register!(AProcessor)`, `register!(steps: AStep)`.
 #[macro_export]
 macro_rules! register {
+    (steps: $($step:ty),+ $(,)?) => {
+        $($crate::inventory::submit! { $crate::step::StepFactory::of::<$step>() })+
+    };
     ($($processor:ty),+ $(,)?) => {
         $($crate::inventory::submit! { $crate::processor::Factory::of::<$processor>() })+
     };

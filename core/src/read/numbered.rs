@@ -37,9 +37,11 @@ impl NumberedBatch {
         (0..self.len()).map(|index| self.item(index))
     }
 
-    /// Keeps about that many bytes of records, and returns the rest.
-    pub fn split_off(&mut self, bytes: usize) -> Option<Self> {
-        let middle = self.wanted.start + (self.len().saturating_mul(bytes) / self.size().max(1)).max(1);
+    /// Keeps about that many bytes of records, and returns the rest. It keeps a multiple of `together`, so that which records
+    /// a step gets in one batch does not depend on the bytes.
+    pub fn split_off(&mut self, bytes: usize, together: usize) -> Option<Self> {
+        let fitting = (self.len().saturating_mul(bytes) / self.size().max(1)).max(1);
+        let middle = self.wanted.start.saturating_add(fitting.checked_next_multiple_of(together)?);
         if middle >= self.wanted.end {
             return None;
         }

@@ -35,7 +35,7 @@ struct Refusal {
     _reject: Reject,
 }
 
-fn garbled() -> Reject {
+pub fn garbled() -> Reject {
     Reject::failed("passed text that is not UTF-8, or a kind, role or part that does not exist")
 }
 

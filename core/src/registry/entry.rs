@@ -3,8 +3,28 @@ use std::path::PathBuf;
 use crate::example::Shape;
 use crate::mapping::Ranking;
 use crate::processor::{Instance, Vocabulary};
+use crate::step::{BadOption, Setup, StepInstance};
 
-type Create = dyn Fn(&serde_json::Value, &dyn Vocabulary) -> Result<Box<dyn Instance>, String> + Send + Sync;
+type CreateProcessor = dyn Fn(&serde_json::Value, &dyn Vocabulary) -> Result<Box<dyn Instance>, String> + Send + Sync;
+type CreateStep = dyn Fn(&serde_json::Value, &mut dyn Setup) -> Result<Box<dyn StepInstance>, BadOption> + Send + Sync;
+
+pub(super) enum Create {
+    Processor(Box<CreateProcessor>),
+    Step(Box<CreateStep>),
+}
+
+/// Each has its own names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum EntryKind {
+    Processor,
+    Step,
+}
+
+impl std::fmt::Display for EntryKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(if *self == EntryKind::Step { "step" } else { "processor" })
+    }
+}
 
 pub struct Entry {
     pub name: String,
@@ -17,20 +37,44 @@ pub struct Entry {
     /// It takes pairs, and the engine's options for making them of scored replies stand among its own.
     pub(crate) takes_ranking: bool,
     pub(crate) replaces_built_in: bool,
-    pub(super) create: Box<Create>,
+    pub(super) create: Create,
 }
 
 impl Entry {
-    pub(super) fn new(
-        (name, about): (&str, &str),
+    fn new((name, about): (&str, &str), options: serde_json::Value, create: Create) -> Self {
+        let (name, about) = (name.to_owned(), about.to_owned());
+        Self {
+            name,
+            about,
+            library: None,
+            options,
+            tokenizes: false,
+            takes_ranking: false,
+            replaces_built_in: false,
+            create,
+        }
+    }
+
+    pub(super) fn of_processor(
+        name_and_about: (&str, &str),
         mut options: serde_json::Value,
         tokenizes: bool,
         takes: Shape,
-        create: Box<Create>,
+        create: Box<CreateProcessor>,
     ) -> Self {
         let takes_ranking = takes == Shape::Pair && Ranking::add_to_schema(&mut options);
-        let (name, about) = (name.to_owned(), about.to_owned());
-        Self { name, about, library: None, options, tokenizes, takes_ranking, replaces_built_in: false, create }
+        Self { tokenizes, takes_ranking, ..Self::new(name_and_about, options, Create::Processor(create)) }
+    }
+
+    pub(super) fn of_step(name_and_about: (&str, &str), options: serde_json::Value, create: Box<CreateStep>) -> Self {
+        Self::new(name_and_about, options, Create::Step(create))
+    }
+
+    pub fn kind(&self) -> EntryKind {
+        match self.create {
+            Create::Processor(_) => EntryKind::Processor,
+            Create::Step(_) => EntryKind::Step,
+        }
     }
 
     pub fn origin(&self) -> String {
@@ -40,6 +84,11 @@ impl Entry {
     /// How errors name it.
     pub fn label(&self) -> String {
         let from = self.library.as_ref().map(|path| format!(" from {}", path.display())).unwrap_or_default();
-        format!("the processor `{}`{from}", self.name)
+        format!("the {} `{}`{from}", self.kind(), self.name)
+    }
+
+    /// A notice, if it takes the place of a built-in one.
+    pub(crate) fn replacement(&self) -> Option<String> {
+        self.replaces_built_in.then(|| format!("{} takes the place of the built-in one", self.label()))
     }
 }

@@ -2,108 +2,103 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
-use std::mem::{MaybeUninit, offset_of};
+use std::mem::offset_of;
 use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 
 use super::callbacks::{Call, FROM_PLUGIN, Stage};
 use super::entry::Entry;
-use crate::abi::{self, RawProcessor};
+use super::loaded_step::LoadedStep;
+use super::table::Table;
+use crate::abi::{self, RawProcessor, RawStep, Str};
 use crate::example::Shape;
 use crate::processor::{Column, Host, Instance, Record, Reject, Rows, Vocabulary};
 
-/// The table of the first release ends here. Fields that a shorter table lacks are zero.
+/// The table of the first release ends here.
 const SHORTEST_TABLE: usize = offset_of!(RawProcessor, takes);
-const MOST_PROCESSORS: usize = 1024;
+const MOST_TABLES: usize = 1024;
 
 pub fn load(file: &Path) -> Result<Vec<Entry>> {
     // SAFETY: this runs the library's initialisers, and the recipe or a flag has named it for that.
     let library = unsafe { libloading::Library::new(file) }.context("it is not a dynamic library for this system")?;
     // Never unloaded: its thread-local destructors may run at any time.
     let library = Box::leak(Box::new(library));
-    let missing =
-        |name: &str| anyhow!("it has no symbol `{name}`\n  help: a Rust plugin needs `recipe_core::export!(...)`");
     // SAFETY: every version of `recipe.h` gives this symbol this type.
     let version =
         unsafe { library.get::<unsafe extern "C" fn() -> u32>("recipe_abi_version").map(|version| version()) };
-    let version = version.map_err(|_| missing("recipe_abi_version"))?;
+    let version = version.map_err(|_| {
+        anyhow!("it has no symbol `recipe_abi_version`\n  help: a Rust plugin needs `recipe_core::export!(...)`")
+    })?;
     ensure!(
         version == abi::VERSION,
         "it was built for ABI version {version}, and this program has version {}\n  help: rebuild it",
         abi::VERSION
     );
-    // SAFETY: the version is ours, so `recipe.h` gives the symbol this type.
-    let processor_at =
-        unsafe { library.get::<unsafe extern "C" fn(usize) -> *const RawProcessor>("recipe_processor_at") };
-    let processor_at = processor_at.map_err(|_| missing("recipe_processor_at"))?;
     let mut entries = Vec::new();
-    for index in 0..MOST_PROCESSORS {
-        // SAFETY: it takes any index.
-        let pointer = unsafe { processor_at(index) };
-        if pointer.is_null() {
-            break;
+    // SAFETY: the version is ours, so `recipe.h` gives these symbols these tables.
+    unsafe {
+        for table in tables(library, "recipe_processor_at", SHORTEST_TABLE)? {
+            entries.push(processor_entry(table)?);
         }
-        // SAFETY: a pointer that is not null leads to a table that lives as long as the library.
-        entries.push(entry(unsafe { Table::read(pointer) }?)?);
+        for table in tables(library, "recipe_step_at", size_of::<RawStep>())? {
+            entries.push(step_entry(table)?);
+        }
     }
-    ensure!(!entries.is_empty(), "it holds no processor");
+    ensure!(!entries.is_empty(), "it holds no processor and no step");
     Ok(entries)
 }
 
-#[derive(Clone, Copy)]
-struct Table {
-    /// As it was given, since the plugin may keep more behind its table.
-    pointer: *const RawProcessor,
-    fields: RawProcessor,
-}
-
-// SAFETY: a table never changes, and the ABI requires its functions to be callable from any thread.
-unsafe impl Send for Table {}
-// SAFETY: as above.
-unsafe impl Sync for Table {}
-
-impl Table {
-    /// # Safety
-    /// `pointer` leads to as many bytes as the number at its start says.
-    unsafe fn read(pointer: *const RawProcessor) -> Result<Self> {
-        // SAFETY: every table starts with its size.
-        let size = unsafe { *pointer.cast::<usize>() };
-        ensure!(size >= SHORTEST_TABLE, "a processor's table is too short");
-        let mut fields = MaybeUninit::<RawProcessor>::zeroed();
-        // SAFETY: no more is copied than either table has, and zero is a valid value of every field.
-        let fields = unsafe {
-            std::ptr::copy_nonoverlapping(
-                pointer.cast::<u8>(),
-                fields.as_mut_ptr().cast(),
-                size.min(size_of::<RawProcessor>()),
-            );
-            fields.assume_init()
+/// # Safety
+/// If the library has that symbol, it is a function from any index to a lasting table of these fields, or to null.
+unsafe fn tables<Fields>(library: &libloading::Library, symbol: &str, shortest: usize) -> Result<Vec<Table<Fields>>> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let Ok(table_at) = library.get::<unsafe extern "C" fn(usize) -> *const Fields>(symbol) else {
+            return Ok(Vec::new());
         };
-        Ok(Self { pointer, fields })
+        let pointers = (0..MOST_TABLES).map(|index| table_at(index)).take_while(|pointer| !pointer.is_null());
+        pointers.map(|pointer| Table::read(pointer, shortest)).collect()
     }
 }
 
-fn entry(table: Table) -> Result<Entry> {
+fn text(in_table: Str) -> Result<&'static str> {
+    // SAFETY: a table's texts live as long as the library.
+    unsafe { FROM_PLUGIN.text(in_table) }.context("a description in it is not UTF-8")
+}
+
+fn schema(in_table: Str) -> Result<serde_json::Value> {
+    let json = Some(text(in_table)?).filter(|schema| !schema.is_empty()).unwrap_or("{}");
+    serde_json::from_str(json).context("an options schema in it is not JSON")
+}
+
+fn processor_entry(table: Table<RawProcessor>) -> Result<Entry> {
     let fields = table.fields;
     ensure!(fields.create.is_some() && fields.process.is_some(), "a processor lacks `create` or `process`");
     let takes = *Shape::ALL
         .get(fields.takes as usize)
         .context("a processor takes a shape that needs a newer version of recipe")?;
-    // SAFETY: a table's texts live as long as the library.
-    let text = |text| unsafe { FROM_PLUGIN.text(text) }.context("a processor's description is not UTF-8");
-    let schema = Some(text(fields.options_schema)?).filter(|schema| !schema.is_empty()).unwrap_or("{}");
-    Ok(Entry::new(
+    Ok(Entry::of_processor(
         (text(fields.name)?, text(fields.about)?),
-        serde_json::from_str(schema).context("a processor's options schema is not JSON")?,
+        schema(fields.options_schema)?,
         fields.tokenizes != 0,
         takes,
         Box::new(move |options, vocabulary| Ok(Box::new(Loaded::create(table, takes, options, vocabulary)?))),
     ))
 }
 
+fn step_entry(table: Table<RawStep>) -> Result<Entry> {
+    let fields = table.fields;
+    ensure!(fields.create.is_some() && fields.apply.is_some(), "a step lacks `create` or `apply`");
+    Ok(Entry::of_step(
+        (text(fields.name)?, text(fields.about)?),
+        schema(fields.options_schema)?,
+        Box::new(move |options, setup| Ok(Box::new(LoadedStep::create(table, options, setup)?))),
+    ))
+}
+
 struct Loaded {
-    table: Table,
+    table: Table<RawProcessor>,
     instance: *mut c_void,
     takes: Shape,
     columns: Vec<Column>,
@@ -117,7 +112,7 @@ unsafe impl Sync for Loaded {}
 
 impl Loaded {
     fn create(
-        table: Table,
+        table: Table<RawProcessor>,
         takes: Shape,
         options: &serde_json::Value,
         vocabulary: &dyn Vocabulary,

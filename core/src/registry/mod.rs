@@ -1,9 +1,12 @@
-//! Processors by name: those linked in, and those from the libraries that a recipe or a flag names.
+//! Processors and steps by name: those linked in, and those from the libraries that a recipe or a flag names.
 
 mod callbacks;
 mod checks;
 mod entry;
 mod library;
+mod loaded_step;
+mod step_callbacks;
+mod table;
 
 use std::env::consts::{DLL_PREFIX, DLL_SUFFIX};
 use std::path::{Path, PathBuf};
@@ -11,29 +14,34 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 
 pub(crate) use checks::check_rows;
-pub use entry::Entry;
+use entry::Create;
+pub use entry::{Entry, EntryKind};
 
-use crate::config::nearest;
+use crate::config::{expand_step_options, nearest, widen_step_options};
 use crate::processor::{Factory, Instance, Vocabulary, catch_panic};
+use crate::step::{BadOption, Setup, StepFactory, StepInstance};
 
 pub struct Registry {
     entries: Vec<Entry>,
 }
 
 impl Registry {
-    /// The processors that `register!` linked into this program.
+    /// The processors and steps that `register!` linked into this program.
     pub fn linked() -> Self {
         let entry = |factory: &Factory| {
             let Factory { name, about, tokenizes, takes, schema, create } = *factory;
-            Entry::new((name, about), schema(), tokenizes, takes, Box::new(create))
+            Entry::of_processor((name, about), schema(), tokenizes, takes, Box::new(create))
         };
         let mut entries: Vec<Entry> = inventory::iter::<Factory>.into_iter().map(entry).collect();
-        entries.sort_by(|a, b| a.name.cmp(&b.name));
+        for StepFactory { name, about, schema, create, .. } in inventory::iter::<StepFactory> {
+            entries.push(Entry::of_step((name, about), schema(), Box::new(*create)));
+        }
+        entries.sort_by(|a, b| (a.kind(), &a.name).cmp(&(b.kind(), &b.name)));
         Self { entries }
     }
 
-    /// Adds a plugin's processors, and returns the file that `path` led to. Loading runs the library's code.
-    /// A processor takes the place of a linked one of the same name.
+    /// Adds a plugin's processors and steps, and returns the file that `path` led to. Loading runs the library's code.
+    /// Each takes the place of a linked one of the same name.
     pub fn load(&mut self, path: &Path) -> Result<PathBuf> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let decorated = [
@@ -53,13 +61,14 @@ impl Registry {
             return Ok(file.to_owned());
         }
         for entry in library::load(&real).with_context(|| format!("cannot load the plugin {}", file.display()))? {
-            let replaces_built_in = self.get(&entry.name).is_ok_and(|taken| taken.library.is_none());
+            let kind = entry.kind();
+            let replaces_built_in = self.find(kind, &entry.name).is_ok_and(|taken| taken.library.is_none());
             if replaces_built_in {
-                self.entries.retain(|known| known.name != entry.name);
+                self.entries.retain(|known| known.kind() != kind || known.name != entry.name);
             }
-            if let Ok(taken) = self.get(&entry.name) {
+            if let Ok(taken) = self.find(kind, &entry.name) {
                 bail!(
-                    "the plugin {} has a processor `{}`, but that name is taken ({})",
+                    "the plugin {} has a {kind} `{}`, but that name is taken ({})",
                     file.display(),
                     entry.name,
                     taken.origin()
@@ -74,26 +83,50 @@ impl Registry {
         &self.entries
     }
 
-    /// The JSON Schema of recipes that use these processors.
+    /// The JSON Schema of recipes that use these processors and steps.
     pub fn schema(&self) -> serde_json::Value {
-        let options = self.entries.iter().map(|entry| {
+        let (mut processors, mut steps) = (serde_json::Map::new(), serde_json::Map::new());
+        for entry in &self.entries {
             let mut options = entry.options.as_object().cloned().unwrap_or_default();
             options.retain(|key, _| key != "$schema" && key != "title");
             options.insert("description".into(), entry.about.clone().into());
-            (entry.name.clone(), options.into())
-        });
-        crate::config::schema(&options.collect())
+            match entry.kind() {
+                EntryKind::Processor => processors.insert(entry.name.clone(), options.into()),
+                EntryKind::Step => steps.insert(entry.name.clone(), widen_step_options(&options.into())),
+            };
+        }
+        crate::config::schema(&processors, &steps)
     }
 
+    /// A processor.
     pub fn get(&self, name: &str) -> Result<&Entry> {
-        match self.entries.iter().filter(|entry| entry.name == name).collect::<Vec<_>>()[..] {
+        self.find(EntryKind::Processor, name)
+    }
+
+    pub fn find(&self, kind: EntryKind, name: &str) -> Result<&Entry> {
+        let of_kind = || self.entries.iter().filter(|entry| entry.kind() == kind);
+        match of_kind().filter(|entry| entry.name == name).collect::<Vec<_>>()[..] {
             [entry] => Ok(entry),
-            [] => {
-                let names = self.entries.iter().map(|entry| entry.name.as_str());
-                Err(anyhow!("unknown processor `{name}`\n  help: {}", nearest(name, names)))
-            }
-            _ => bail!("two processors named `{name}` are linked into this program"),
+            [] => bail!("unknown {kind} `{name}`\n  help: {}", nearest(name, of_kind().map(|entry| &*entry.name))),
+            _ => bail!("two {kind}s named `{name}` are linked into this program"),
         }
+    }
+
+    /// The options may be in a short form.
+    pub fn create_step(
+        &self,
+        name: &str,
+        options: &serde_json::Value,
+        setup: &mut dyn Setup,
+    ) -> Result<Box<dyn StepInstance>, BadOption> {
+        let entry = self.find(EntryKind::Step, name).map_err(|error| BadOption::new("", error))?;
+        let Create::Step(create) = &entry.create else { unreachable!("it was found among the steps") };
+        let options = expand_step_options(options.clone(), &entry.options);
+        let created = catch_panic(|| create(&options, setup)).unwrap_or_else(|panic| Err(BadOption::new("", panic)));
+        created.map_err(|bad| match entry.library {
+            Some(_) => BadOption::new(bad.key, format!("{}: {}", entry.label(), bad.problem)),
+            None => bad,
+        })
     }
 
     pub fn create(
@@ -103,7 +136,8 @@ impl Registry {
         vocabulary: &dyn Vocabulary,
     ) -> Result<Box<dyn Instance>> {
         let entry = self.get(name)?;
-        let created = catch_panic(|| (entry.create)(options, vocabulary)).flatten();
+        let Create::Processor(create) = &entry.create else { unreachable!("it was found among the processors") };
+        let created = catch_panic(|| create(options, vocabulary)).flatten();
         let checked = created.and_then(|instance| checks::check_columns(&instance.columns()).map(|()| instance));
         checked.map_err(|problem| anyhow!("{}: {problem}", entry.label()))
     }

@@ -15,14 +15,15 @@ use crate::processor::{ALL_FIELDS, Column, Instance, Kind, Record, Reject, Vocab
 use crate::read::ColumnFilter;
 use crate::registry::{Entry, Registry};
 use crate::shapes::{self, DOCUMENTS};
-use crate::steps::{ProseFinder, Steps};
+use crate::step::ProseFinder;
+use crate::steps::Chain;
 
 /// How one input's records are processed.
 pub struct InputPipeline {
     pub mapping: Mapping,
     /// Makes pairs of scored replies.
     pub ranking: Option<Ranking>,
-    pub steps: Steps,
+    pub steps: Chain,
     pub processor: Box<dyn Instance>,
     /// How errors name the processor.
     pub label: String,
@@ -32,7 +33,7 @@ pub struct InputPipeline {
     pub own_fields: Vec<String>,
     /// Those of them that it does not merely pass to a column that is not written.
     pub kept_fields: Vec<String>,
-    /// The fields that the steps' conditions, `dedup` and `output.keep` read.
+    /// The fields that the steps, `dedup` and `output.keep` read.
     pub condition_fields: Vec<String>,
     pub loads_column: ColumnFilter,
     pub fit: Fit,
@@ -59,8 +60,12 @@ impl InputPipeline {
         registry: &Registry,
         vocabulary: &dyn Vocabulary,
         kept: &KeptFields,
+        steps: Chain,
     ) -> Result<Self> {
         let (Named { name, options }, key) = processor_of(recipe, input);
+        if !options.is_object() {
+            return Err(recipe.error(&key, Named::HOW_TO_WRITE).into());
+        }
         let (entry, mut own_options) = (registry.get(name)?, options.clone());
         let ranking = match entry.takes_ranking {
             true => Ranking::take_from(&mut own_options)
@@ -77,7 +82,6 @@ impl InputPipeline {
         })?;
         let (takes, columns, own_fields) = (processor.takes(), processor.columns(), processor.fields());
         let mapping = mapping(recipe, &format!("input[{input}]"), &recipe.input[input])?;
-        let steps = Steps::new(recipe, input)?;
         let mut condition_fields = steps.fields();
         let compared = recipe.dedup.iter().flat_map(|dedup| dedup.on()).map(String::as_str);
         for path in compared.chain(kept.paths()) {
@@ -137,19 +141,16 @@ impl InputPipeline {
 }
 
 impl ProseFinder for InputPipeline {
-    fn with_prose<T>(&self, record: &Record, visit: impl FnOnce(&[&str], &mut Ledger) -> T) -> T {
-        let mut ledger = Ledger::with_prose();
-        // A filter may be there to drop the very records that are malformed.
-        let example = self.recognise(record, &mut ledger).unwrap_or_else(|_| {
+    fn example<'r>(&self, record: &'r Record<'r>, ledger: &mut Ledger) -> Example<'r> {
+        self.recognise(record, ledger).unwrap_or_else(|_| {
             ledger.clear();
             let named = if self.takes == Shape::Document {
                 DOCUMENTS.iter().map(|name| name.to_string()).collect()
             } else {
                 shapes::fields()
             };
-            shapes::other(record, &named, &mut ledger)
-        });
-        visit(&example.texts(), &mut ledger)
+            shapes::other(record, &named, ledger)
+        })
     }
 }
 
@@ -157,9 +158,11 @@ impl ProseFinder for InputPipeline {
 fn column_filter(takes: Shape, own_fields: &[String], mapping: &Mapping, condition_fields: &[String]) -> ColumnFilter {
     let needed: Vec<String> = [own_fields, &mapping.sources, condition_fields].concat();
     let (left_out, names_its_fields) = (mapping.left_out.clone(), !own_fields.is_empty());
+    let needs_all = condition_fields.iter().any(|name| name == ALL_FIELDS);
     Arc::new(move |name| match takes {
         _ if among(&needed, name) => true,
         _ if among(&left_out, name) => false,
+        _ if needs_all => true,
         Shape::Document => among(DOCUMENTS, name) || shapes::may_be_switch(name),
         Shape::Raw | Shape::Any => !names_its_fields,
         Shape::Conversation | Shape::Pair | Shape::Prompt => true,

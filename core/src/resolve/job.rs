@@ -16,6 +16,7 @@ use crate::pack::isolation;
 use crate::processor::Kind;
 use crate::registry::Registry;
 use crate::select::ContaminationIndex;
+use crate::steps::{Declared, make_all};
 use crate::targets::{Advice, Rendering, output_schema, trainer};
 use crate::tokenizer::Tokenizer;
 use crate::write::OutputSchema;
@@ -28,8 +29,8 @@ pub struct Job {
     pub(crate) table: OutputSchema,
     evaluation: OnceLock<ContaminationIndex>,
     plugins: Vec<FileHash>,
-    /// A notice for each plugin that the recipe uses in place of a built-in processor.
-    pub(crate) replacements: Vec<String>,
+    /// Its notices also say which processors take the place of built-in ones.
+    pub(crate) declared: Declared,
 }
 
 impl Job {
@@ -42,13 +43,11 @@ impl Job {
                 .map_err(|error| recipe.error(&format!("plugins[{index}]"), error))?;
             plugins.push(FileHash::of(&file, name)?);
         }
-        let mut replacements = Vec::new();
+        let mut declared = Declared::default();
         for (named, key) in (0..recipe.input.len()).map(|input| processor_of(recipe, input)) {
             let entry =
                 registry.get(&named.name).map_err(|error| recipe.error(&format!("{key}.{}", named.name), error))?;
-            if entry.replaces_built_in {
-                replacements.push(format!("{} takes the place of the built-in one", entry.label()));
-            }
+            declared.notices.extend(entry.replacement());
             ensure!(
                 !entry.tokenizes || recipe.tokenizer.is_some(),
                 recipe.error(&key, format!("missing key `tokenizer`, which {} needs", entry.label()))
@@ -63,9 +62,11 @@ impl Job {
             .transpose()
             .map_err(|(key, error)| recipe.error(&format!("tokenizer.{key}"), error))?;
         let vocabulary = vocabulary(model.as_ref());
-        let mut inputs = (0..recipe.input.len())
-            .map(|input| InputPipeline::new(recipe, input, &registry, vocabulary, &kept))
-            .collect::<Result<Vec<_>>>()?;
+        let (shared_steps, mut inputs) = (make_all(recipe, None, &registry, &mut declared)?, Vec::new());
+        for input in 0..recipe.input.len() {
+            let steps = make_all(recipe, Some(input), &registry, &mut declared)?.then(&shared_steps);
+            inputs.push(InputPipeline::new(recipe, input, &registry, vocabulary, &kept, steps)?);
+        }
         ensure!(
             recipe.overflow != Some(Overflow::Turns) || inputs.iter().any(|pipeline| pipeline.keeps_rounds.is_some()),
             recipe.error("overflow", "this processor takes no conversations\n  help: use `drop` or `truncate`")
@@ -96,16 +97,7 @@ impl Job {
                 format!("the model {leak}, so packed samples would see each other in this trainer\n  help: {help}")
             ));
         }
-        Ok(Self {
-            recipe: recipe.clone(),
-            model,
-            inputs,
-            kept,
-            table,
-            evaluation: OnceLock::new(),
-            plugins,
-            replacements,
-        })
+        Ok(Self { recipe: recipe.clone(), model, inputs, kept, table, evaluation: OnceLock::new(), plugins, declared })
     }
 
     /// The evaluation set may be large, so it is read only once there are records to hold against it.
@@ -176,6 +168,7 @@ impl Job {
             tokenizer: self.model.as_ref().map(|model| model.tokenizer_hash.clone()),
             template: self.model.as_ref().and_then(|model| model.template_hash.clone()),
             plugins: self.plugins.clone(),
+            step_files: self.declared.files.clone(),
         };
         Ok(Identity {
             version: env!("CARGO_PKG_VERSION").into(),

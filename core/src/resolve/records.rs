@@ -5,10 +5,11 @@ use rayon::prelude::*;
 
 use super::input::mapping;
 use crate::config::{Input, Recipe};
-use crate::example::{Ledger, Shape};
+use crate::example::{Ledger, Reach, Shape};
 use crate::processor::Record;
 use crate::read::{Listing, NumberedBatch, Source, discover, each_batch};
 use crate::shapes;
+use crate::step::{AnyShape, ProseFinder};
 
 /// `key` is the input's in the recipe.
 pub fn list(recipe: &Recipe, key: &str, input: &Input) -> Result<Listing> {
@@ -67,11 +68,8 @@ pub fn map_records<T: Send>(
 pub fn each_text(recipe: &Recipe, visit: &(dyn Fn(&str) + Sync)) -> Result<()> {
     let visit_record = |record: &Record| {
         let mut ledger = Ledger::with_prose();
-        if shapes::recognise(record, Shape::Any, &[], &mut ledger).is_err() {
-            ledger.clear();
-            shapes::other(record, &[], &mut ledger);
-        }
-        ledger.changes(&record.0, &|text| {
+        AnyShape.example(record, &mut ledger);
+        ledger.changes(&record.0, Reach::Prose, &mut |text| {
             visit(text);
             None
         });

@@ -1,5 +1,7 @@
 //! The names of a record's own fields, and looking them up.
 
+use std::sync::LazyLock;
+
 use crate::example::{Ledger, Place};
 use crate::processor::names::among;
 use crate::processor::{Record, Value, field};
@@ -72,6 +74,12 @@ pub fn fields() -> Vec<String> {
     ];
     let names = groups.into_iter().chain(LETTERED).flatten().copied();
     names.chain(super::switches::names()).map(String::from).collect()
+}
+
+/// Whether a field of this name may go into an example.
+pub fn may_be_read(name: &str) -> bool {
+    static OF_CHATS: LazyLock<Vec<String>> = LazyLock::new(fields);
+    among(&OF_CHATS, name) || among(DOCUMENTS, name) || super::switches::may_be_switch(name)
 }
 
 /// Whether a field of this name may hold messages.

@@ -20,8 +20,8 @@ mod transcript;
 use std::borrow::Cow;
 
 pub use fields::{
-    DOCUMENTS, LISTS, MEDIA, PASSAGES, SOURCES, TAGS, TARGETS, TOOLS, WORDS, fields, may_hold_list, may_hold_messages,
-    overruled,
+    DOCUMENTS, LISTS, MEDIA, PASSAGES, SOURCES, TAGS, TARGETS, TOOLS, WORDS, fields, may_be_read, may_hold_list,
+    may_hold_messages, overruled,
 };
 pub use messages::{ROLE_KEYS, is_message};
 pub use objections::{null_line, objection, unread_prose};

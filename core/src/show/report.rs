@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::{RowView, grouped, printable};
 use crate::manifest::{Manifest, histogram_bucket};
+use crate::steps::Spread;
 
 /// Every bucket from the shortest sample to the longest or to `max_length`, so that the axis is evenly logarithmic.
 fn bars(manifest: &Manifest) -> Vec<serde_json::Value> {
@@ -26,14 +27,19 @@ fn bars(manifest: &Manifest) -> Vec<serde_json::Value> {
     starts.take_while(|start| *start <= limit.unwrap_or(0).max(*last)).map(bar).collect()
 }
 
-pub fn report(manifest: &Manifest, samples: &[&RowView], rejects: &[serde_json::Value]) -> Result<String> {
+pub fn report(
+    manifest: &Manifest,
+    samples: &[&RowView],
+    rejects: &[serde_json::Value],
+    spreads: &[Spread],
+) -> Result<String> {
     let mut env = Environment::new();
     env.add_filter("count", grouped);
     env.add_filter("percent", |share: f64| format!("{:.1}%", 100.0 * share));
+    env.add_filter("number", |number: f64| number.to_string());
     env.add_filter("text", |text: &str| printable(text).into_owned());
     // The name's ending turns escaping on.
     env.add_template("report.html", include_str!("../../templates/report.html"))?;
-    let context =
-        json!({"m": manifest, "fill": manifest.fill(), "bars": bars(manifest), "samples": samples, "rejects": rejects});
+    let context = json!({"m": manifest, "fill": manifest.fill(), "bars": bars(manifest), "samples": samples, "rejects": rejects, "spreads": spreads});
     Ok(env.get_template("report.html")?.render(Value::from(Serde(context)))?)
 }

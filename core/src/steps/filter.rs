@@ -1,21 +1,43 @@
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use icu_properties::props::Script;
 use icu_properties::{CodePointMapData, PropertyParser};
 use minijinja::UndefinedBehavior;
 use regex::Regex;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use super::bad_key::BadKey;
-use crate::config::{Filter, nearest};
+use crate::config::nearest;
 use crate::jinja::{self, RecipeTemplate};
 use crate::mapping::variables;
-use crate::processor::{Record, Reject};
+use crate::prelude::{BadOption, Candidate, Reject, Setup, Step};
 
 /// A run of this many bytes (a few words, or eight Chinese characters) counts as a repeat when it comes again.
 const REPEAT_BYTES: usize = 24;
 
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
 pub struct Conditions {
-    keys: Filter,
+    /// What its drops are counted as.
+    name: Option<String>,
+    /// In characters.
+    min_length: Option<usize>,
+    /// In characters.
+    max_length: Option<usize>,
+    /// A regular expression that must be found.
+    matches: Option<String>,
+    /// A regular expression that must not be found.
+    not_matches: Option<String>,
+    /// A Jinja condition on the record's fields.
+    when: Option<String>,
+    /// For a script such as han or latin, the least share of the letters that it must have.
+    script: BTreeMap<String, f64>,
+    /// The largest share of the text that may repeat what came earlier in it.
+    max_repetition: Option<f64>,
+}
+
+pub struct Filter {
+    keys: Conditions,
     name: String,
     matches: Option<Regex>,
     not_matches: Option<Regex>,
@@ -23,39 +45,43 @@ pub struct Conditions {
     when: Option<RecipeTemplate>,
 }
 
-pub fn compile(key: &str, pattern: &str) -> Result<Regex, BadKey> {
+pub fn compile(key: &str, pattern: &str) -> Result<Regex, BadOption> {
     Regex::new(pattern).map_err(|error| {
         let explanation = error.to_string();
         let cause = explanation.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        BadKey::new(key, format!("not a valid regular expression: {cause}"))
+        BadOption::new(key, format!("not a valid regular expression: {cause}"))
     })
 }
 
-fn script_named(name: &str) -> Result<Script, BadKey> {
+fn script_named(name: &str) -> Result<Script, BadOption> {
     PropertyParser::<Script>::new().get_loose(if name == "chinese" { "han" } else { name }).ok_or_else(|| {
         let help = nearest(name, ["han", "latin", "cyrillic", "arabic", "hangul", "hiragana"]);
-        BadKey::new(format!("filter.script.{name}"), format!("unknown script `{name}`\n  help: {help}"))
+        BadOption::new(format!("script.{name}"), format!("unknown script `{name}`\n  help: {help}"))
     })
 }
 
-fn condition(written: &str) -> Result<RecipeTemplate, BadKey> {
+fn condition(written: &str) -> Result<RecipeTemplate, BadOption> {
     let bare = written.trim().strip_prefix("{{").and_then(|inner| inner.strip_suffix("}}")).unwrap_or(written);
     RecipeTemplate::new(&format!("{{% if {bare} %}}1{{% endif %}}"), UndefinedBehavior::Strict)
-        .map_err(|error| BadKey::new("filter.when", jinja::explain(&error)))
+        .map_err(|error| BadOption::new("when", jinja::explain(&error)))
 }
 
-impl Conditions {
-    pub fn new(keys: &Filter, default_name: String) -> Result<Self, BadKey> {
+impl Step for Filter {
+    const NAME: &str = "filter";
+    const ABOUT: &str = "Keeps only the records that meet every condition";
+    type Options = Conditions;
+
+    fn new(keys: Conditions, setup: &mut dyn Setup) -> Result<Self, BadOption> {
         if keys.script.values().chain(&keys.max_repetition).any(|share| !(0.0..=1.0).contains(share)) {
-            return Err(BadKey::new("filter", "a share lies between 0 and 1"));
+            return Err(BadOption::new("", "a share lies between 0 and 1"));
         }
         let pattern =
             |key, pattern: &Option<String>| pattern.as_deref().map(|pattern| compile(key, pattern)).transpose();
         Ok(Self {
             keys: keys.clone(),
-            name: keys.name.clone().unwrap_or(default_name),
-            matches: pattern("filter.matches", &keys.matches)?,
-            not_matches: pattern("filter.not_matches", &keys.not_matches)?,
+            name: keys.name.clone().unwrap_or(setup.label()),
+            matches: pattern("matches", &keys.matches)?,
+            not_matches: pattern("not_matches", &keys.not_matches)?,
             scripts: keys
                 .script
                 .iter()
@@ -65,12 +91,13 @@ impl Conditions {
         })
     }
 
-    /// The fields that `when` reads.
-    pub fn fields(&self) -> &[String] {
-        self.when.as_ref().map_or(&[], |when| &when.variables)
+    fn fields(&self) -> Vec<String> {
+        self.when.as_ref().map_or(Vec::new(), |when| when.variables.clone())
     }
 
-    pub fn check(&self, record: &Record, original: Option<&Record>, texts: &[&str]) -> Result<(), Reject> {
+    fn apply(&self, candidate: &mut dyn Candidate) -> Result<(), Reject> {
+        let texts = candidate.texts();
+        let texts = &Vec::from_iter(texts.iter().map(|text| &**text));
         let require = |holds: bool, condition: &str| {
             if holds { Ok(()) } else { Err(Reject::dropped(format!("{}.{condition}", self.name))) }
         };
@@ -81,7 +108,7 @@ impl Conditions {
         require(self.matches.as_ref().is_none_or(is_found), "matches")?;
         require(!self.not_matches.as_ref().is_some_and(is_found), "not_matches")?;
         if let Some(when) = &self.when {
-            let (variables, bytes) = variables(&[Some(record), original], &when.variables);
+            let (variables, bytes) = variables(&[Some(candidate.record()), candidate.original()], &when.variables);
             let answer = when.render(variables, bytes).map_err(|error| {
                 let help = match error.kind() {
                     minijinja::ErrorKind::UndefinedError => {

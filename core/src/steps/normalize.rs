@@ -6,10 +6,55 @@ use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, Input, MatchKind};
 use icu_normalizer::{ComposingNormalizerBorrowed, DecomposingNormalizerBorrowed};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-use super::editor::Editor;
-use crate::config::{Normalize, UnicodeForm};
+use crate::prelude::{BadOption, Candidate, Editor, Reach, Reject, Setup, Step};
 use crate::tokenizer::is_surely_nfc;
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Normalize {
+    unicode: Option<UnicodeForm>,
+    /// Trim the ends, and shorten runs of spaces and of blank lines. Indentation and code stay.
+    whitespace: bool,
+    /// Plain quotes, dashes, spaces and ellipses, and `$` around mathematics. Code stays.
+    typography: bool,
+    /// Apply `typography` to punctuation beside Chinese characters too.
+    beside_chinese: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum UnicodeForm {
+    #[serde(alias = "NFC")]
+    Nfc,
+    #[serde(alias = "NFKC")]
+    Nfkc,
+    #[serde(alias = "NFD")]
+    Nfd,
+    #[serde(alias = "NFKD")]
+    Nfkd,
+}
+
+impl Step for Normalize {
+    const NAME: &str = "normalize";
+    const ABOUT: &str = "Evens out Unicode forms, white space and typography";
+    type Options = Self;
+
+    fn new(keys: Self, _: &mut dyn Setup) -> Result<Self, BadOption> {
+        Ok(with_defaults(&keys))
+    }
+
+    fn fields(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn apply(&self, candidate: &mut dyn Candidate) -> Result<(), Reject> {
+        candidate.rewrite(Reach::Prose, &mut |text| normalized(self, text));
+        Ok(())
+    }
+}
 
 /// The first nine are punctuation, which Chinese text keeps.
 const TYPOGRAPHY: [(&str, &str); 15] = [
@@ -37,7 +82,7 @@ fn finder<'p>(patterns: impl IntoIterator<Item = &'p str>) -> AhoCorasick {
 }
 
 /// A bare `normalize` means NFC and white space.
-pub fn with_defaults(keys: &Normalize) -> Normalize {
+fn with_defaults(keys: &Normalize) -> Normalize {
     let is_bare = keys.unicode.is_none() && !keys.whitespace && !keys.typography && !keys.beside_chinese;
     let typography = keys.typography || keys.beside_chinese;
     if is_bare {
@@ -47,7 +92,7 @@ pub fn with_defaults(keys: &Normalize) -> Normalize {
     }
 }
 
-pub fn apply(keys: &Normalize, text: &str) -> Option<String> {
+fn normalized(keys: &Normalize, text: &str) -> Option<String> {
     let mut text = match keys.unicode {
         Some(UnicodeForm::Nfc) if !is_surely_nfc(text) => ComposingNormalizerBorrowed::new_nfc().normalize(text),
         Some(UnicodeForm::Nfkc) if !text.is_ascii() => ComposingNormalizerBorrowed::new_nfkc().normalize(text),

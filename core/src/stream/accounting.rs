@@ -7,6 +7,7 @@ use crate::processor::{Record, Reject, Value};
 use crate::resolve::InputPipeline;
 use crate::shapes::objection;
 
+#[derive(Clone)]
 pub struct UnreadKey {
     pub path: String,
     place: Place,
@@ -33,7 +34,7 @@ impl UnreadKey {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Account(pub Vec<UnreadKey>);
 
 /// The values of a record that neither its example nor its processor takes.

@@ -5,9 +5,11 @@ mod host;
 mod keys;
 mod passed_on;
 pub mod rejects;
+mod staged;
 mod turns;
 mod worker;
 
 pub use accounting::unread_values;
 pub use host::EngineHost;
+pub use staged::stage;
 pub use worker::Worker;

@@ -1,17 +1,20 @@
 //! What becomes of a record that gives no rows: a line in `rejects.jsonl`, or the error that stops the run.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, Write};
 
 use anyhow::anyhow;
 use serde_json::json;
 
+use super::staged::Staged;
 use crate::chat::TEMPLATE_UNUSABLE;
 use crate::config::OnError;
-use crate::example::{Ledger, Shape};
-use crate::processor::{Record, Reject, Value, Verdict};
-use crate::read::Source;
+use crate::example::Ledger;
+use crate::manifest::Records;
+use crate::processor::{Record, Reject, Verdict};
+use crate::read::{Item, Source};
 use crate::resolve::{Job, holds_no_data};
-use crate::shapes;
+use crate::step::{AnyShape, ProseFinder};
 
 pub fn verdict_name(reject: &Reject) -> &'static str {
     if reject.verdict == Verdict::Dropped { "dropped" } else { "rejected" }
@@ -40,12 +43,17 @@ pub fn error(job: &Job, input: usize, source: &Source, line: u64, reject: &Rejec
     }
 }
 
-/// The start of a record's text, by which a reader can tell which it was.
-pub fn excerpt(value: Value) -> String {
-    let record = Record(value);
-    let example = shapes::recognise(&record, Shape::Any, &[], &mut Ledger::default());
-    let example = example.unwrap_or_else(|_| shapes::other(&record, &[], &mut Ledger::default()));
-    let excerpt: String = example.texts().iter().flat_map(|text| text.chars().chain([' '])).take(120).collect();
+/// The start of a record's text, by which a reader can tell which it was. `item` reads it anew.
+pub fn excerpt<'a>(job: &Job, input: usize, staged: &Staged<'a>, item: impl FnOnce() -> Item<'a>) -> String {
+    const SHOWN: usize = 120;
+    // So that nothing which is to be concealed is cut in half first.
+    const LOOKED_AT: usize = 500;
+    let steps = &job.inputs[input].steps;
+    let after_steps = staged.record().filter(|_| !steps.is_empty()).cloned();
+    let Some(record) = after_steps.or_else(|| item().value.ok().map(Record)) else { return String::new() };
+    let example = AnyShape.example(&record, &mut Ledger::default());
+    let start = example.texts().iter().flat_map(|text| text.chars().chain([' '])).take(LOOKED_AT).collect();
+    let excerpt: String = steps.conceal(start).chars().take(SHOWN).collect();
     excerpt.trim_end().to_owned()
 }
 
@@ -77,6 +85,30 @@ pub fn renumber(from: impl BufRead, to: &mut impl Write, lines_before: u64) -> i
         writeln!(to, "{before}{KEY}{},{after}", lines_before + line)?;
     }
     Ok(())
+}
+
+/// The first lines for each reason, in the order of the reasons. It reads no further than it must.
+pub fn first_of_each_reason(lines: impl BufRead, records: &Records) -> io::Result<Vec<serde_json::Value>> {
+    const SHOWN: u64 = 3;
+    // Inside a string, its quotes would be escaped.
+    const KEY: &str = ",\"reason\":";
+    let mut wanted = BTreeMap::new();
+    for (reason, count) in records.reasons.dropped.iter().chain(&records.reasons.rejected) {
+        wanted.insert(json!(reason).to_string(), SHOWN.min(*count));
+    }
+    let (mut shown, mut lines) = (Vec::<serde_json::Value>::new(), lines.lines());
+    while !wanted.is_empty()
+        && let Some(line) = lines.next().transpose()?
+    {
+        let reason = line.split_once(KEY).and_then(|(_, rest)| rest.split_once(",\"message\":")).unwrap_or_default().0;
+        if let Some(left) = wanted.get_mut(reason) {
+            *left -= 1;
+            shown.push(serde_json::from_str(&line)?);
+            wanted.retain(|_, left| *left > 0);
+        }
+    }
+    shown.sort_by_key(|reject| reject["reason"].to_string());
+    Ok(shown)
 }
 
 #[cfg(test)]

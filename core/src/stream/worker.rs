@@ -1,21 +1,18 @@
-//! One record's way: map its fields, recognise it, apply the steps, account for its keys, process it, fit its rows.
+//! The second half of a record's way: recognise it, account for its keys, process it, fit its rows.
 
 use super::accounting::Account;
 use super::host::{CONTROL_TOKEN_AS_TEXT, EngineHost};
 use super::keys::{Compared, content_hash, everything_said, split_key};
-use super::passed_on::{pass_on, put_back, read_by_trainer};
+use super::passed_on::{pass_on, put_back};
+use super::staged::{Call, Staged};
 use super::turns::Rounds;
 use crate::chat::TEMPLATE_UNUSABLE;
 use crate::config::Dedup;
-use crate::example::{Example, Ledger, Shape, Unread};
-use crate::mapping::{Mapped, Ranking};
-use crate::processor::names::among;
+use crate::example::{Example, Ledger, Shape};
 use crate::processor::{Host, Record, Reject, Rows, Verdict, Vocabulary, catch_panic};
-use crate::read::{Item, holds_bytes};
 use crate::registry::check_rows;
 use crate::resolve::{InputPipeline, Job, Whence};
 use crate::select::{CONTAMINATED, RecordKeys, meeting_keys};
-use crate::shapes::null_line;
 use crate::targets::trainer;
 
 /// The room that a larger record has taken is given back.
@@ -35,18 +32,6 @@ pub struct Kept {
     pub keys: RecordKeys,
 }
 
-/// What a record brings beside its fields.
-#[derive(Clone, Copy)]
-struct Beside<'a> {
-    whence: Whence<'a>,
-    /// The record before its `fields`, or before it was made a pair.
-    original: Option<&'a Record<'a>>,
-    /// A record in the trainer's own layout. All of it is written, so nothing is left to account for.
-    whole: Option<&'a Record<'a>>,
-    unmapped: &'a [Unread<'a>],
-    unloaded: &'a [String],
-}
-
 impl<'j> Worker<'j> {
     pub fn new(job: &'j Job) -> Self {
         let made = job.inputs.iter().map(|pipeline| Rows::new(&pipeline.columns)).collect();
@@ -59,43 +44,40 @@ impl<'j> Worker<'j> {
     }
 
     /// Appends a record's rows to `out`.
-    pub fn record(&mut self, whence: Whence, item: Item, seed: u64, out: &mut Rows) -> Result<Kept, Reject> {
-        let (pipeline, rows_before) = (&self.job.inputs[whence.input], out.len());
+    pub fn record(&mut self, whence: Whence, staged: &Staged, seed: u64, out: &mut Rows) -> Result<Kept, Reject> {
+        let (steps, rows_before) = (&self.job.inputs[whence.input].steps, out.len());
+        self.rows_of(whence, staged, seed, out).map_err(|mut reject| {
+            out.truncate(rows_before);
+            // It may quote the record.
+            reject.message = steps.conceal(reject.message);
+            reject
+        })
+    }
+
+    fn rows_of(&mut self, whence: Whence, staged: &Staged, seed: u64, out: &mut Rows) -> Result<Kept, Reject> {
+        let pipeline = &self.job.inputs[whence.input];
         self.host.start_record(seed);
         let made = &mut self.made[whence.input];
         if made.size() > LARGEST_KEPT {
             *made = Rows::new(&pipeline.columns);
         }
         made.truncate(0);
-        if item.nulls_removed {
+        if staged.nulls_removed {
             self.host.notes.add("null_struct_members_removed");
         }
-        let Mapped { record, original, unread } = pipeline.mapping.apply(Record(item.value?))?;
-        if item.has_bytes {
-            check_no_bytes_are_used(self.job, pipeline, &record, original.as_ref())?;
+        match &staged.calls.as_ref().map_err(Reject::clone)?[..] {
+            [only] if pipeline.ranking.is_none() => self.example(whence, staged, only, out),
+            pairs => self.pairs(whence, staged, pairs, out),
         }
-        let beside =
-            Beside { whence, original: original.as_ref(), whole: None, unmapped: &unread, unloaded: item.unloaded };
-        let kept = match &pipeline.ranking {
-            Some(ranking) => self.pairs(ranking, &record, beside, out),
-            None if (trainer(self.job.table.target).is_own_record)(&record) => {
-                let beside = Beside { original: beside.original.or(Some(&record)), whole: Some(&record), ..beside };
-                self.example(read_by_trainer(pipeline, &record), beside, out)
-            }
-            None => self.example(record, beside, out),
-        };
-        kept.inspect_err(|_| out.truncate(rows_before))
     }
 
     /// A record is kept if one of its pairs is, and is known by the first such.
-    fn pairs(&mut self, ranking: &Ranking, record: &Record, beside: Beside, out: &mut Rows) -> Result<Kept, Reject> {
-        let (paired, input) = (ranking.pairs(record)?, beside.whence.input);
-        let unloaded = [beside.unloaded, &paired.unread].concat();
-        let beside = Beside { original: beside.original.or(Some(record)), unloaded: &unloaded, ..beside };
-        let (mut first, mut lost): (Option<Kept>, _) = (None, Vec::from_iter(paired.lost.map(Reject::dropped)));
+    fn pairs(&mut self, whence: Whence, staged: &Staged, pairs: &[Call], out: &mut Rows) -> Result<Kept, Reject> {
+        let input = whence.input;
+        let (mut first, mut lost): (Option<Kept>, _) = (None, Vec::from_iter(staged.unpaired.map(Reject::dropped)));
         let mut all_made = Rows::new(&self.job.inputs[input].columns);
-        for pair in paired.records {
-            match (self.example(pair, beside, out), &mut first) {
+        for pair in pairs {
+            match (self.example(whence, staged, pair, out), &mut first) {
                 (Ok(kept), None) => first = Some(kept),
                 (Ok(kept), Some(first)) if first.keys.overlaps.is_empty() => first.keys.overlaps = kept.keys.overlaps,
                 (Ok(_), Some(_)) => {}
@@ -115,36 +97,30 @@ impl<'j> Worker<'j> {
         Ok(kept)
     }
 
-    fn example(&mut self, mut record: Record, beside: Beside, out: &mut Rows) -> Result<Kept, Reject> {
-        let Beside { whence, original, whole, unmapped, unloaded } = beside;
-        let (job, input) = (self.job, whence.input);
+    fn example(&mut self, whence: Whence, staged: &Staged, call: &Call, out: &mut Rows) -> Result<Kept, Reject> {
+        let (job, input, subject) = (self.job, whence.input, &call.way.subject);
         let (pipeline, trainer) = (&job.inputs[input], trainer(job.table.target));
-        let account_for = |record: &Record, example: &Example, ledger: &mut Ledger| match whole {
-            Some(_) => Account::default(),
-            None => Account::of(pipeline, record, example, ledger, unmapped, unloaded),
-        };
-        // A key may be harmless for repeating the example, which it stops doing once a step has changed that.
-        let mut account = None;
-        if !pipeline.steps.is_empty() {
-            let mut ledger = Ledger::default();
-            account = pipeline
-                .recognise(&record, &mut ledger)
-                .ok()
-                .map(|example| account_for(&record, &example, &mut ledger));
-            pipeline.steps.apply(&mut record, original, pipeline)?;
+        let (record, original, whole) = (&subject.record, subject.original.as_ref(), subject.whole.as_ref());
+        for event in subject.notes.borrow().iter() {
+            self.host.notes.add(event);
         }
+        call.way.verdict.clone()?;
         let mut ledger = Ledger::default();
-        let example = pipeline.recognise(&record, &mut ledger).map_err(|reject| self.explain(&record, reject))?;
-        let mut keys = self.keys(pipeline, (&record, original), &example, &mut ledger)?;
-        let mut account = account.unwrap_or_else(|| account_for(&record, &example, &mut ledger));
+        let example = pipeline.recognise(record, &mut ledger).map_err(|reject| self.explain(record, reject))?;
+        // A score does not make a record another.
+        for remark in subject.remarks.iter().filter_map(|name| record.get(name)) {
+            ledger.read(remark);
+        }
+        let mut keys = self.keys(pipeline, (record, original), &example, &mut ledger)?;
+        let mut account = staged.account(pipeline, call, &example, &mut ledger);
         account.check_before_rendering()?;
         if let Some(index) = job.evaluation() {
             keys.overlaps = index.check(everything_said(&example).iter().map(|text| &**text))?;
         }
 
         let processed = match pipeline.keeps_rounds.and_then(|end| Rounds::of(&example, end)) {
-            Some(rounds) if rounds.count() > 1 => self.process_rounds(input, &example, &rounds, &record),
-            _ => self.process(input, example, &record),
+            Some(rounds) if rounds.count() > 1 => self.process_rounds(input, &example, &rounds, record),
+            _ => self.process(input, example, record),
         };
         // A reply may be empty because its text stands under another key.
         if processed.as_ref().err().is_none_or(|reject| reject.reason == "empty_reply") {
@@ -163,13 +139,13 @@ impl<'j> Worker<'j> {
             // Nothing will ask, so no hash is taken.
             keys.content = Some(0);
         } else if keys.content.is_none() && (self.host.usage.used_seed || pipeline.takes == Shape::Any) {
-            keys.content = Some(content_hash(pipeline, &record));
+            keys.content = Some(content_hash(pipeline, record));
         }
         keys.prompt = self.host.usage.first_prompt.or(keys.prompt);
         let first_row = out.len();
         pipeline.fit.apply(&self.made[input], out, job.tokenizer(), |event| self.host.notes.add(event))?;
         if job.table.record_column.is_some() || !job.recipe.output.keep.is_empty() {
-            let record = whole.map_or_else(|| record.clone(), |whole| put_back(whole, &record));
+            let record = whole.map_or_else(|| record.clone(), |whole| put_back(whole, record));
             pass_on(job, whence, (&record, original), out, first_row)?;
         }
         Ok(Kept { account, keys })
@@ -257,31 +233,5 @@ impl<'j> Worker<'j> {
             }
             _ => reject,
         })
-    }
-}
-
-/// JSON has no bytes, so a field that holds some cannot be passed on or printed unchanged.
-fn check_no_bytes_are_used(
-    job: &Job,
-    pipeline: &InputPipeline,
-    record: &Record,
-    original: Option<&Record>,
-) -> Result<(), Reject> {
-    let keeps_all = pipeline.takes == Shape::Any && pipeline.own_fields.is_empty()
-        || (trainer(job.table.target).is_own_record)(record);
-    let traced: Vec<&str> = job.kept.paths().map(|path| path.split('.').next().unwrap_or(path)).collect();
-    let kept = record
-        .entries()
-        .iter()
-        .filter(|(name, _)| keeps_all || among(&traced, name) || pipeline.takes != Shape::Raw && pipeline.keeps(name));
-    let before = original.map_or(&[][..], Record::entries).iter();
-    let printed = before.filter(|(name, _)| among(&traced, name) || pipeline.mapping.prints(name));
-    match kept.chain(printed).find(|(_, value)| holds_bytes(value)) {
-        Some((name, _)) => Err(Reject::malformed(
-            "not_text",
-            format!("`{name}` holds bytes that are not text, which cannot be written"),
-        )
-        .help(format!("leave it out with {}", null_line(name)))),
-        None => Ok(()),
     }
 }

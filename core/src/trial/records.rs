@@ -1,6 +1,7 @@
 //! Tries an input's first records and writes nothing: for `check`, `preview` and `new`.
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::survey::TextUse;
@@ -9,8 +10,8 @@ use crate::read::{FileNumber, Listing, each_batch};
 use crate::resolve::{Job, Whence, list};
 use crate::select::{Overlap, Tally};
 use crate::show::RowView;
-use crate::stream::Worker;
-use crate::stream::rejects::{error, is_fatal, verdict_name};
+use crate::stream::rejects::{error, excerpt, is_fatal, verdict_name};
+use crate::stream::{Worker, stage};
 
 /// What became of one record.
 #[derive(Default, Serialize)]
@@ -22,6 +23,8 @@ pub struct TriedRecord {
     pub verdict: &'static str,
     pub reason: String,
     pub message: String,
+    /// The start of its text, if it is not kept.
+    pub excerpt: String,
     /// The paths of its keys that nothing reads, if it is kept.
     pub unread: Vec<String>,
     /// The error with which it would stop a run.
@@ -55,18 +58,17 @@ impl Job {
         let (mut worker, mut all) = (Worker::new(self), Vec::new());
         for (input, keys) in self.recipe.input.iter().enumerate() {
             each_batch(self.listing(input)?.sources(), records.min(keys.limit.unwrap_or(u64::MAX)), |file, batch| {
-                for (index, item) in batch.items().enumerate() {
-                    let mut tried = TriedRecord {
-                        file: file.source.name.clone(),
-                        line: item.line,
-                        verdict: "kept",
-                        ..TriedRecord::default()
-                    };
-                    let seed =
-                        batch.seed(self.recipe.seed, FileNumber { input, in_input: file.number }, index, item.line);
+                let (mut staged, mut together) = (Vec::new(), Vec::new());
+                for items in &batch.items().chunks(self.inputs[input].steps.batch_size()) {
+                    stage(self, input, items, &mut together);
+                    staged.append(&mut together);
+                }
+                for (index, record) in staged.iter().enumerate() {
+                    let (name, line) = (&file.source.name, record.line);
+                    let mut tried = TriedRecord { file: name.clone(), line, verdict: "kept", ..TriedRecord::default() };
+                    let seed = batch.seed(self.recipe.seed, FileNumber { input, in_input: file.number }, index, line);
                     let mut rows = Rows::new(&self.table.columns);
-                    let whence = Whence { input, file: &file.source.name, line: item.line };
-                    match worker.record(whence, item, seed, &mut rows) {
+                    match worker.record(Whence { input, file: name, line }, record, seed, &mut rows) {
                         Ok(mut kept) => {
                             tried.unread = kept.account.paths().map(String::from).collect();
                             tried.overlaps = kept.keys.overlaps;
@@ -77,6 +79,7 @@ impl Job {
                             tried.verdict = verdict_name(&reject);
                             tried.reason = reject.reason.into_owned();
                             tried.message = reject.message;
+                            tried.excerpt = excerpt(self, input, record, || batch.item(index));
                         }
                     }
                     tried.used_seed = worker.host.usage.used_seed;
