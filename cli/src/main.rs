@@ -23,6 +23,7 @@ use clap::{CommandFactory, Parser};
 use recipe_builtin as _;
 use recipe_core::config::RecipeError;
 use recipe_core::processor::catch_panic;
+use recipe_curate as _;
 
 use args::{Cli, Command};
 

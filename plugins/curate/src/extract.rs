@@ -1,0 +1,94 @@
+//! The main text of a page, by dom_smoothie's port of Readability.
+
+use dom_query::Document;
+use dom_smoothie::{Config, Readability, TextMode};
+use html5ever::tendril::TendrilSink;
+use html5ever::tree_builder::TreeBuilderOpts;
+use html5ever::{ParseOpts, parse_document};
+use recipe_core::prelude::*;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+/// Parsing and scoring take time for each element times its depth. Browsers stop nesting at 512.
+const DEEPEST: usize = 256;
+const MOST_NODES: usize = 200_000;
+const LARGEST_PAGE: usize = 16 << 20;
+/// The limits are checked after each such piece.
+const PIECE_BYTES: usize = 1 << 10;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Options {
+    /// The field that holds the HTML: `html` unless set
+    from: Option<String>,
+}
+
+pub struct Extract {
+    from: String,
+}
+
+impl Step for Extract {
+    const NAME: &str = "extract";
+    const ABOUT: &str = "Puts the main text of a page in `text`, in place of its `html`";
+    const MAIN: Option<&str> = Some("from");
+    type Options = Options;
+
+    fn new(options: Options, _: &mut dyn Setup) -> Result<Self, BadOption> {
+        Ok(Self { from: options.from.unwrap_or("html".into()) })
+    }
+
+    fn fields(&self) -> Vec<String> {
+        vec![self.from.clone()]
+    }
+
+    fn apply(&self, candidate: &mut dyn Candidate) -> Result<(), Reject> {
+        let Some(Value::Str(html)) = candidate.get(&self.from) else {
+            let present: Vec<&str> = candidate.record().entries().iter().take(40).map(|(name, _)| &**name).collect();
+            let problem =
+                format!("`extract` finds no text in `{}`; the record's fields are: {}", self.from, present.join(", "));
+            return Err(
+                Reject::malformed("missing_field", problem).help("name the field with the HTML, as in `extract: text`")
+            );
+        };
+        let text = main_text(html)?;
+        if self.from != "text" {
+            candidate.remove(&self.from);
+        }
+        candidate.set("text", Value::Str(text.into()));
+        Ok(())
+    }
+}
+
+fn too_large(what: String) -> Reject {
+    Reject::dropped("extract.too_large").because(format!("the page is over the limit of {what}"))
+}
+
+fn parse(mut html: &str) -> Result<Document, Reject> {
+    if html.len() > LARGEST_PAGE {
+        return Err(too_large(format!("{} MiB", LARGEST_PAGE >> 20)));
+    }
+    let tree_builder = TreeBuilderOpts { scripting_enabled: false, ..TreeBuilderOpts::default() };
+    let mut parser = parse_document(Document::default(), ParseOpts { tree_builder, ..ParseOpts::default() });
+    while !html.is_empty() {
+        let end = (PIECE_BYTES..html.len()).find(|end| html.is_char_boundary(*end)).unwrap_or(html.len());
+        parser.process(html[..end].into());
+        html = &html[end..];
+        // What is open stands last at each level.
+        let document = &parser.tokenizer.sink.sink;
+        if std::iter::successors(Some(document.root()), |node| node.last_child()).nth(DEEPEST).is_some() {
+            return Err(Reject::dropped("extract.too_deep").because(format!("its elements nest over {DEEPEST} deep")));
+        }
+        if document.tree.len() > MOST_NODES {
+            return Err(too_large(format!("{MOST_NODES} nodes")));
+        }
+    }
+    Ok(parser.finish())
+}
+
+fn main_text(html: &str) -> Result<String, Reject> {
+    let config =
+        Config { text_mode: TextMode::Formatted, disable_json_ld: true, keep_classes: true, ..Config::default() };
+    let article = Readability::with_document(parse(html)?, None, Some(config)).and_then(|mut page| page.parse());
+    let text = article.map(|article| article.text_content.trim().to_owned()).unwrap_or_default();
+    if text.is_empty() { Err(Reject::dropped("extract.no_text")) } else { Ok(text) }
+}
