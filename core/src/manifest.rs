@@ -92,6 +92,9 @@ pub struct Fingerprints {
     /// Models and word lists.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub step_files: Vec<FileHash>,
+    /// The indexes of the outputs that dedup is against.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<FileHash>,
 }
 
 /// All that the output's bytes depend on.
@@ -154,6 +157,7 @@ impl Identity {
             inputs
                 .chain(of.plugins.iter().map(|file| ("plugin", file)))
                 .chain(of.step_files.iter().map(|file| ("step's file", file)))
+                .chain(of.earlier.iter().map(|file| ("earlier output", file)))
                 .map(|(kind, file)| (format!("the {kind} {}", file.path), (file.bytes, file.hash.clone())))
                 .collect()
         };
@@ -305,6 +309,9 @@ pub struct Manifest {
     pub mixture: Vec<Share>,
     /// For each length, rounded down to a quarter of an octave, the samples that have it.
     pub lengths: Vec<(u64, u64)>,
+    /// Of the index for later runs, if one is saved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dedup_index_version: Option<u32>,
     /// Every file but the manifest.
     pub files: Vec<FileHash>,
 }

@@ -139,6 +139,9 @@ pub enum InputFormat {
     Tsv,
     /// An Excel workbook.
     Xlsx,
+    /// A web crawl: pages, or their text.
+    #[serde(alias = "wet")]
+    Warc,
     /// Plain text, a record for each line.
     #[serde(alias = "text", alias = "line")]
     Lines,
@@ -291,8 +294,18 @@ pub enum Dedup {
 impl Dedup {
     pub fn on(&self) -> &[String] {
         match self {
-            Dedup::Exact(Exact { on }) | Dedup::Near(Near { on, .. }) => on,
+            Dedup::Exact(Exact { on, .. }) | Dedup::Near(Near { on, .. }) => on,
         }
+    }
+
+    pub fn against(&self) -> &[String] {
+        match self {
+            Dedup::Exact(Exact { against, .. }) | Dedup::Near(Near { against, .. }) => against,
+        }
+    }
+
+    pub fn saves_index(&self) -> bool {
+        matches!(self, Dedup::Exact(Exact { save_index: true, .. }) | Dedup::Near(Near { save_index: true, .. }))
     }
 }
 
@@ -301,6 +314,10 @@ impl Dedup {
 pub struct Exact {
     /// Compare only the `prompt`, or these fields.
     pub on: Vec<String>,
+    /// Also drop copies of what these earlier outputs hold.
+    pub against: Vec<String>,
+    /// Write the index that a later run's `against` needs.
+    pub save_index: bool,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -310,11 +327,15 @@ pub struct Near {
     pub threshold: f64,
     /// Compare only the `prompt`, or these fields.
     pub on: Vec<String>,
+    /// Also drop copies of what these earlier outputs hold.
+    pub against: Vec<String>,
+    /// Write the index that a later run's `against` needs.
+    pub save_index: bool,
 }
 
 impl Default for Near {
     fn default() -> Self {
-        Self { threshold: 0.8, on: Vec::new() }
+        Self { threshold: 0.8, on: Vec::new(), against: Vec::new(), save_index: false }
     }
 }
 
@@ -388,9 +409,19 @@ pub enum Target {
 pub enum OutputFormat {
     Parquet,
     Jsonl,
+    #[serde(rename = "jsonl.gz")]
+    JsonlGzip,
+    #[serde(rename = "jsonl.zst")]
+    JsonlZstd,
     Arrow,
     Hdf5,
     Megatron,
+}
+
+impl OutputFormat {
+    pub fn is_jsonl(self) -> bool {
+        matches!(self, OutputFormat::Jsonl | OutputFormat::JsonlGzip | OutputFormat::JsonlZstd)
+    }
 }
 
 /// A choice as a recipe spells it.

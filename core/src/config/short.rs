@@ -43,6 +43,8 @@ const SHORT: &[(&str, Short)] = &[
     ("dedup.near", Short::Key("threshold")),
     ("dedup.near.on", Short::List),
     ("dedup.exact.on", Short::List),
+    ("dedup.near.against", Short::List),
+    ("dedup.exact.against", Short::List),
     ("decontaminate", Short::Key("against")),
     ("decontaminate.against", Short::List),
     ("decontaminate.against.*", Short::Key("path")),

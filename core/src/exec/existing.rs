@@ -82,7 +82,7 @@ pub fn files(path: &Path) -> Result<Vec<PathBuf>> {
         }
         Err(_) => return Ok(Vec::new()),
     };
-    let in_split = Regex::new(r"^(\w+-\d{5,}-of-\d{5,}\.\w+|state\.json|dataset_info\.json)$")?;
+    let in_split = Regex::new(r"^(\w+-\d{5,}-of-\d{5,}\.[\w.]+|state\.json|dataset_info\.json)$")?;
     for name in names(path).iter().filter(|name| !name.starts_with('.')) {
         let inside = names(&path.join(name)).into_iter().filter(|inner| in_split.is_match(inner));
         files.extend(inside.map(|inner| Path::new(name).join(inner)));

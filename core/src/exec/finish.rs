@@ -20,6 +20,7 @@ use crate::manifest::{
 use crate::processor::Kind;
 use crate::read::Digest;
 use crate::resolve::Job;
+use crate::select::{INDEX_FOLDER, INDEX_VERSION};
 use crate::show::report;
 use crate::steps::Scores;
 use crate::store::HashedFile;
@@ -57,9 +58,11 @@ pub fn finish(tasks: &mut Tasks) -> Result<Box<Manifest>> {
         splits: BTreeMap::new(),
         mixture: Vec::new(),
         lengths: Vec::new(),
+        dedup_index_version: job.recipe.dedup.as_ref().filter(|dedup| dedup.saves_index()).map(|_| INDEX_VERSION),
         files: Vec::new(),
     });
     let rejects = join_rejects(&done, scratch.path())?;
+    let index = index_files(&done);
     let mut scores = Scores::default();
     let written = add_up_receipts(job, done, &mut manifest, &mut scores)?;
     let mut moves = name_shards(&mut manifest, &written);
@@ -75,6 +78,10 @@ pub fn finish(tasks: &mut Tasks) -> Result<Box<Manifest>> {
     let samples = written.iter().flat_map(|(_, task)| &task.samples).collect_vec();
     let mut texts = (Format::of(table.format).sidecars)(&split_files(&manifest));
     texts.push((REPORT.into(), report(&manifest, &samples, &shown_rejects, &scores.spreads(&job.declared.gauges))?));
+    for (path, file) in index {
+        moves.push((path, file.path.clone()));
+        manifest.files.push(file);
+    }
     manifest.files.push(rejects);
     moves.push((scratch.path().join(REJECTS), REJECTS.to_owned()));
     for (index, (name, text)) in texts.into_iter().enumerate() {
@@ -114,6 +121,20 @@ fn identity(tasks: &Tasks, done: &[Done]) -> Result<Identity> {
     }
     let inputs = tasks.plan.fingerprints(|file| Ok(Digest::of_file(&digests[file])))?;
     tasks.job.identity(inputs, tasks.plan.evaluation.clone())
+}
+
+/// Where each file of the dedup index is, and what it is to be called.
+fn index_files(done: &[Done]) -> Vec<(PathBuf, FileHash)> {
+    let mut files = Vec::new();
+    for Done { folder, receipt, .. } in done {
+        for file in &receipt.selection.index {
+            files.push((
+                folder.join(&file.path),
+                FileHash { path: format!("{INDEX_FOLDER}/{}", file.path), ..file.clone() },
+            ));
+        }
+    }
+    files
 }
 
 fn join_rejects(done: &[Done], scratch: &Path) -> Result<FileHash> {

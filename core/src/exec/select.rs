@@ -35,12 +35,22 @@ fn select_in_draft(tasks: &Tasks) -> Result<()> {
     let lines_before = tasks.lines_before(&encoded);
     let file = |entry: &Entry| &tasks.plan.files[entry.source as usize].source.name;
     let line = |entry: &Entry| lines_before[entry.unit as usize] + entry.line;
+    let (mut saved_parts, mut output_of_part) = (Vec::new(), Vec::new());
+    for earlier in &job.earlier {
+        saved_parts.extend(earlier.parts()?);
+        output_of_part.resize(saved_parts.len(), &earlier.name);
+    }
     let report = &|entry: &Entry, why, out: &mut dyn Write| {
+        let copy = |original: &Entry| if original.content == entry.content { "duplicate" } else { "near_duplicate" };
         let (reject, more) = match why {
             Dropped::CopyOf(original) => (
-                Reject::dropped(if original.content == entry.content { "duplicate" } else { "near_duplicate" })
-                    .because(format!("a copy of {}:{}", file(&original), line(&original))),
+                Reject::dropped(copy(&original)).because(format!("a copy of {}:{}", file(&original), line(&original))),
                 json!({"duplicate_of": {"file": file(&original), "line": line(&original)}}),
+            ),
+            Dropped::CopyOfEarlier { original, part } => (
+                Reject::dropped(format!("earlier_{}", copy(&original)))
+                    .because(format!("a copy of a record in {}", output_of_part[part])),
+                json!({"duplicate_of": {"output": output_of_part[part]}}),
             ),
             Dropped::Contaminated(reject) => (reject, json!({})),
             Dropped::NotInSample => (Reject::dropped("not_in_sample"), json!({})),
@@ -49,7 +59,8 @@ fn select_in_draft(tasks: &Tasks) -> Result<()> {
         rejects::write_line(out, file(entry), line(entry), &reject, more).map(|()| reject)
     };
     let (recipe, spools) = (&job.recipe, &tasks.spools()?);
-    let selector = Selector { recipe, evaluation: job.evaluation(), spools, records, folder: draft.path(), report };
+    let (evaluation, compared) = (job.evaluation(), &spools.after(&saved_parts)?);
+    let selector = Selector { recipe, evaluation, spools, compared, records, folder: draft.path(), report };
     let (selection, losses) =
         selector.select(SliceSize { bytes: unit_bytes(recipe), rows_together: job.rows_together() })?;
     receipt.selection = selection;
@@ -59,5 +70,5 @@ fn select_in_draft(tasks: &Tasks) -> Result<()> {
         }
         receipt.rejects.push(lost.file);
     }
-    draft.seal(&receipt, Vec::new())
+    draft.seal(&receipt, receipt.selection.index.clone())
 }

@@ -15,7 +15,7 @@ use crate::processor::{Rows, TRAINED};
 use crate::resolve::Job;
 use crate::show::RowView;
 use crate::threads::locked;
-use crate::write::{Block, Format, OutputSchema, has_date_like_text};
+use crate::write::{Block, Format, OutputSchema, compressed, has_date_like_text};
 
 const SAMPLES_SHOWN: usize = 5;
 const TOKENS_SHOWN: usize = 800;
@@ -121,7 +121,8 @@ impl<'j> Sink<'j> {
         let totals = Totals { padding_tokens, ..count(self.schema, &rows) };
         drop(rows);
         let block = (Format::of(self.schema.format).encode)(batch, self.schema)?;
-        Ok(EncodedBlock { has_date_like_text: has_date_like_text(&block, self.schema), block, totals })
+        let has_date_like_text = has_date_like_text(&block, self.schema);
+        Ok(EncodedBlock { block: compressed(block, self.schema.format)?, totals, has_date_like_text })
     }
 
     pub fn append(&self, encoded: EncodedBlock) -> Result<()> {

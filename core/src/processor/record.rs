@@ -55,6 +55,10 @@ impl<'a> Record<'a> {
         let present: Vec<&str> = self.entries().iter().take(40).map(|(name, _)| name.as_ref()).collect();
         let message =
             format!("no value for `{}`; the record's fields are: {}", missing.join("`, `"), present.join(", "));
+        if missing == ["text"] && self.get("html").is_some() {
+            return Reject::malformed("missing_field", message)
+                .help("for the main text of its `html`, add `steps: [extract]`");
+        }
         let mut lines = String::new();
         for name in &missing {
             // Only a field's name can tell what it is for. Its place in the record cannot.

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use super::batch::{AtLine, Batches};
 use super::source::{Cut, Part, Request, Source};
 use super::stream::{self, Compression};
-use super::{arrow, csv, json, parquet, text, xlsx};
+use super::{arrow, csv, json, parquet, text, warc, xlsx};
 use crate::config::InputFormat;
 use crate::processor::catch_panic;
 
@@ -31,6 +31,7 @@ impl Source {
             InputFormat::Arrow => arrow::open,
             InputFormat::Csv | InputFormat::Tsv => csv::open,
             InputFormat::Xlsx => xlsx::open,
+            InputFormat::Warc => warc::open,
             InputFormat::Lines | InputFormat::Paragraphs | InputFormat::Files => text::open,
         };
         let (mut batches, path) = (guarded(&self.path, || open(self, request))?, self.path.clone());

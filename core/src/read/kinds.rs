@@ -32,6 +32,7 @@ pub fn format_of(name: &str) -> Option<InputFormat> {
         "csv" => InputFormat::Csv,
         "tsv" => InputFormat::Tsv,
         "xlsx" | "xlsm" => InputFormat::Xlsx,
+        "warc" | "wet" => InputFormat::Warc,
         "txt" | "text" => InputFormat::Lines,
         "md" => InputFormat::Files,
         _ => return None,
@@ -40,8 +41,7 @@ pub fn format_of(name: &str) -> Option<InputFormat> {
 
 /// Whether a file may well be data, in a format that cannot be read.
 pub fn is_unreadable(name: &str) -> bool {
-    const ENDINGS: [&str; 14] =
-        ["xls", "xlsb", "ods", "zip", "tar", "tgz", "rar", "7z", "lz4", "br", "warc", "wet", "avro", "orc"];
+    const ENDINGS: [&str; 12] = ["xls", "xlsb", "ods", "zip", "tar", "tgz", "rar", "7z", "lz4", "br", "avro", "orc"];
     stream::compression(name).1.rsplit_once('.').is_some_and(|(_, ending)| ENDINGS.contains(&ending))
 }
 

@@ -22,6 +22,8 @@ mod stream;
 mod table;
 mod text;
 mod walk;
+mod warc;
+mod warc_page;
 mod weight;
 mod xlsx;
 
@@ -32,3 +34,4 @@ pub use discover::{Listing, discover};
 pub(crate) use numbered::{FileNumber, NumberedBatch, NumberedBatches, batches, each_batch};
 pub(crate) use source::any_path;
 pub use source::{ColumnFilter, Cut, KeysBeside, Part, Request, Source};
+pub(crate) use stream::unpacked;

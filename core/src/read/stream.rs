@@ -96,7 +96,12 @@ pub fn bytes(source: &Source, request: &Request) -> Result<Box<dyn Read + Send>>
     let mut file = File::open(&source.path)?;
     file.seek(SeekFrom::Start(range.start))?;
     let file = Watched { file: file.take(range.end - range.start), offset: range.start, request: request.clone() };
-    Ok(match compression(&source.name).0 {
+    unpacked(file, &source.name)
+}
+
+/// The name's ending says how it is compressed.
+pub fn unpacked(file: impl Read + Send + 'static, name: &str) -> Result<Box<dyn Read + Send>> {
+    Ok(match compression(name).0 {
         Compression::None => Box::new(file),
         Compression::Gzip => {
             Box::new(Unpacked(GzipMembers(Some(GzDecoder::new(BufReader::with_capacity(1 << 15, file))))))

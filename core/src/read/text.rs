@@ -34,7 +34,7 @@ pub fn open(source: &Source, request: &Request) -> Result<Batches> {
         if starts_file && chunk.first_line == 1 && chunk.bytes.starts_with(b"WARC/1.") {
             return Err(AtLine::error(
                 1,
-                "it is a WARC or WET file, whose headers are no text to train on\n  help: convert it to JSONL",
+                "it is a WARC or WET file, whose headers are no text to train on\n  help: set `format: warc` in the input",
             ));
         }
         let mut passages: Vec<(u64, Range<usize>)> = Vec::new();

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use serde_json::json;
 
 use super::chat_tokenizer::{ChatTokenizer, DEFAULT_DATE, vocabulary};
+use super::earlier::Earlier;
 use super::evaluation::evaluation;
 use super::input::{InputPipeline, processor_of, shared_columns};
 use super::kept::KeptFields;
@@ -28,6 +29,7 @@ pub struct Job {
     pub(crate) kept: KeptFields,
     pub(crate) table: OutputSchema,
     evaluation: OnceLock<ContaminationIndex>,
+    pub(crate) earlier: Vec<Earlier>,
     plugins: Vec<FileHash>,
     /// Its notices also say which processors take the place of built-in ones.
     pub(crate) declared: Declared,
@@ -97,7 +99,18 @@ impl Job {
                 format!("the model {leak}, so packed samples would see each other in this trainer\n  help: {help}")
             ));
         }
-        Ok(Self { recipe: recipe.clone(), model, inputs, kept, table, evaluation: OnceLock::new(), plugins, declared })
+        let earlier = Earlier::all_of(recipe)?;
+        Ok(Self {
+            recipe: recipe.clone(),
+            model,
+            inputs,
+            kept,
+            table,
+            evaluation: OnceLock::new(),
+            earlier,
+            plugins,
+            declared,
+        })
     }
 
     /// The evaluation set may be large, so it is read only once there are records to hold against it.
@@ -168,6 +181,7 @@ impl Job {
             tokenizer: self.model.as_ref().map(|model| model.tokenizer_hash.clone()),
             template: self.model.as_ref().and_then(|model| model.template_hash.clone()),
             plugins: self.plugins.clone(),
+            earlier: self.earlier.iter().map(Earlier::fingerprint).collect(),
             step_files: self.declared.files.clone(),
         };
         Ok(Identity {

@@ -1,6 +1,7 @@
 //! A recipe to what it resolves to: its tokenizer, processors, columns and evaluation set, loaded and checked.
 
 mod chat_tokenizer;
+mod earlier;
 mod evaluation;
 mod input;
 mod job;

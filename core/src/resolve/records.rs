@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::input::mapping;
 use crate::config::{Input, Recipe};
 use crate::example::{Ledger, Reach, Shape};
-use crate::processor::Record;
+use crate::processor::{Record, Verdict};
 use crate::read::{Listing, NumberedBatch, Source, discover, each_batch};
 use crate::shapes;
 use crate::step::{AnyShape, ProseFinder};
@@ -37,6 +37,8 @@ pub fn map_records<T: Send>(
         for item in batch.items() {
             match item.value.and_then(|value| mapping.apply(Record(value))) {
                 Ok(mapped) => results.push((item.line, map(&mapped.record))),
+                // Such as the redirects of a crawl.
+                Err(reject) if reject.verdict == Verdict::Dropped => {}
                 Err(reject) => return Err(anyhow!("{}:{}: {reject}", source.path.display(), item.line)),
             }
         }

@@ -11,6 +11,7 @@ mod mix;
 mod near;
 mod picks;
 mod sample;
+mod saved;
 mod selector;
 mod sorter;
 mod splits;
@@ -22,6 +23,7 @@ pub use contamination::{CONTAMINATED, ContaminationIndex, EvaluationText, IndexB
 pub use likeness::{Voice, Wording};
 pub use minhash::meeting_keys;
 pub use picks::{Pick, SliceSize};
+pub use saved::{INDEX_FOLDER, INDEX_VERSION, index_parts};
 pub use selector::{Dropped, Selection, Selector};
 pub use spool::{Entry, Origin, RecordKeys, SpoolWriter, Spooled};
 pub use spools::Spools;

@@ -230,7 +230,9 @@ impl Finder<'_> {
         let foreseen: Vec<Vec<u64>> = records.iter().map(|meetings| self.candidates(meetings)).try_collect()?;
         let compare = |reader: &mut SpoolReader, (meetings, candidates): (&&[Meeting], &Vec<u64>)| {
             let (row, mut compared) = (meetings[0].row, Compared::default());
-            if compared.original_among(&likeliest(candidates, 0..start), row, reader, threshold)?.is_none() {
+            if row >= spools.saved_rows()
+                && compared.original_among(&likeliest(candidates, 0..start), row, reader, threshold)?.is_none()
+            {
                 compared.original_among(&likeliest(candidates, start..row), row, reader, threshold)?;
             }
             Ok(compared)
@@ -241,7 +243,8 @@ impl Finder<'_> {
         for (meetings, mut compared) in records.into_iter().zip(comparisons) {
             let row = meetings[0].row;
             let mut original = compared.like.filter(|like| *like < start);
-            if original.is_none() {
+            // What an earlier run has written stays, whatever it is like.
+            if original.is_none() && row >= spools.saved_rows() {
                 let recent = likeliest(&self.candidates(meetings)?, start..row);
                 original = compared.original_among(&recent, row, &mut reader, threshold)?;
             }

@@ -8,6 +8,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -23,12 +24,13 @@ use super::mix::Mixture;
 use super::near;
 use super::picks::{self, Amount, Pick, Slice, SliceSize};
 use super::sample::Samples;
+use super::saved::{Written, save_index};
 use super::sorter::{Sorter, bin_of};
 use super::splits::{Drawn, Splits};
 use super::spool::Entry;
 use super::spools::Spools;
 use crate::config::{Dedup, Recipe};
-use crate::manifest::{Records, Share};
+use crate::manifest::{FileHash, Records, Share};
 use crate::processor::{Reject, random};
 
 /// Keep each use of the seed apart.
@@ -41,11 +43,18 @@ const FOR_SAMPLE: u64 = 4;
 pub struct Selection {
     pub slices: Vec<Slice>,
     pub mixture: Vec<Share>,
+    /// The files of the index for later runs.
+    pub index: Vec<FileHash>,
 }
 
 /// Why a record was left out.
 pub enum Dropped {
     CopyOf(Entry),
+    /// Of a record in that part of the saved indexes.
+    CopyOfEarlier {
+        original: Entry,
+        part: usize,
+    },
     Contaminated(Reject),
     NotInSample,
     NotInMixture,
@@ -106,6 +115,8 @@ pub struct Selector<'s> {
     pub recipe: &'s Recipe,
     pub evaluation: Option<&'s ContaminationIndex>,
     pub spools: &'s Spools,
+    /// The same, after the records of the runs that `dedup` is against.
+    pub compared: &'s Spools,
     /// How many records the spools hold.
     pub records: u64,
     /// Where the picks and the losses are written.
@@ -125,6 +136,7 @@ impl Selector<'_> {
 
         let mut amounts = vec![Amount::default(); allotment.splits.names.len() * self.spools.stretches.len()];
         let picks = Sorter::new(self.folder, amounts.len())?;
+        self.saves_index().then(|| Written::prepare(self.folder, self.spools.rows())).transpose()?;
         for picked in self.each_stretch(|stretch| picks.fill(|put| self.pick(stretch, &allotment, put)))? {
             for (sum, amount) in amounts.iter_mut().zip(picked.amounts) {
                 sum.add(amount);
@@ -132,7 +144,12 @@ impl Selector<'_> {
             losses.push(picked.losses);
         }
         let slices = picks::write(&picks, &amounts, &allotment.splits.names, size, self.folder)?;
-        Ok((Selection { slices, mixture: allotment.mixture.map(Mixture::shares).unwrap_or_default() }, losses))
+        let index = if self.saves_index() { save_index(self.spools, self.folder)? } else { Vec::new() };
+        Ok((Selection { slices, mixture: allotment.mixture.map(Mixture::shares).unwrap_or_default(), index }, losses))
+    }
+
+    fn saves_index(&self) -> bool {
+        self.recipe.dedup.as_ref().is_some_and(Dedup::saves_index)
     }
 
     fn each_stretch<T: Send>(&self, work: impl Fn(usize) -> io::Result<T> + Sync + Send) -> io::Result<Vec<T>> {
@@ -156,24 +173,41 @@ impl Selector<'_> {
         Ok(tallies.into_par_iter().reduce_with(Tally::merged).unwrap_or_default())
     }
 
-    fn leaks(&self, stretch: usize, tally: &Tally) -> impl Iterator<Item = io::Result<(u64, Reject)>> {
-        let overlaps = self.spools.overlaps(self.spools.stretches[stretch].clone());
+    fn leaks(&self, rows: Range<u64>, tally: &Tally) -> impl Iterator<Item = io::Result<(u64, Reject)>> {
+        let overlaps = self.spools.overlaps(rows);
         overlaps.filter_map_ok(|(row, found)| Some((row, tally.leak(self.evaluation?, &found, self.records)?)))
     }
 
-    /// In a bin for each stretch.
+    /// In a bin for each stretch. An original is numbered among the rows that are compared.
     fn copies(&self, tally: &Tally) -> io::Result<Sorter<Duplicate>> {
-        let found = Sorter::new(self.folder, self.spools.stretches.len())?;
-        let gone = |stretch| self.leaks(stretch, tally).map_ok(|(row, _)| row);
+        let (compared, saved, bins) = (self.compared, self.compared.saved_rows(), self.spools.stretches.len());
+        let found = Sorter::new(self.folder, bins)?;
+        let gone = |stretch: usize| {
+            let Range { start, end } = compared.stretches[stretch];
+            self.leaks(start.saturating_sub(saved)..end.saturating_sub(saved), tally)
+                .map_ok(move |(row, _)| saved + row)
+        };
         match &self.recipe.dedup {
-            Some(Dedup::Exact(_)) => dedup::find_copies(self.spools, self.folder, gone, &found)?,
+            Some(Dedup::Exact(_)) => dedup::find_copies(compared, self.folder, gone, &found)?,
             Some(Dedup::Near(keys)) => {
-                let gone = (0..self.spools.stretches.len()).flat_map(gone);
-                near::find_copies(self.spools, self.folder, keys.threshold, gone, &found)?
+                near::find_copies(compared, self.folder, keys.threshold, (0..bins).flat_map(gone), &found)?
             }
             None => {}
         }
-        Ok(found)
+        if saved == 0 {
+            return Ok(found);
+        }
+        let own = Sorter::new(self.folder, bins)?;
+        self.each_stretch(|bin| {
+            own.fill(|put| {
+                for copy in found.sorted(bin).filter_ok(|copy| copy.row >= saved) {
+                    let Duplicate { row, original } = copy?;
+                    put(self.spools.stretch_of(row - saved), Duplicate { row: row - saved, original })?;
+                }
+                Ok(())
+            })
+        })?;
+        Ok(own)
     }
 
     fn survivors(&self, stretch: usize) -> PathBuf {
@@ -183,14 +217,17 @@ impl Selector<'_> {
     /// Lists the rows of the records that are neither leaks nor copies.
     fn list_survivors(&self, stretch: usize, tally: &Tally, copies: &Sorter<Duplicate>) -> io::Result<Losses> {
         let mut originals = ByRow(copies.sorted(stretch).map_ok(|copy| (copy.row, copy.original)).peekable());
-        let mut leaks = ByRow(self.leaks(stretch, tally).peekable());
+        let mut leaks = ByRow(self.leaks(self.spools.stretches[stretch].clone(), tally).peekable());
         let mut survivors = ItemWriter::create(&self.survivors(stretch))?;
         let mut losses = self.losses(format!("dropped-{stretch}.jsonl"))?;
-        let (mut reader, mut is_dropped) = (self.spools.reader(), false);
+        let (mut reader, mut is_dropped) = (self.compared.reader(), false);
         for entry in self.spools.entries(self.spools.stretches[stretch].clone()) {
             let entry = entry?;
             if entry.starts_record != 0 {
                 let why = match originals.take(entry.row)? {
+                    Some(row) if row < self.compared.saved_rows() => {
+                        Some(Dropped::CopyOfEarlier { original: reader.entry(row)?, part: self.compared.unit_of(row) })
+                    }
                     Some(original) => Some(Dropped::CopyOf(reader.entry(original)?)),
                     None => leaks.take(entry.row)?.map(Dropped::Contaminated),
                 };
@@ -301,6 +338,8 @@ impl Selector<'_> {
         let spacing = u64::MAX / (all_rows * most_epochs.unwrap_or(1)).max(1);
         // The first row of the current record, and why it would be lost, until one of its rows is picked.
         let mut unpicked: Option<(Entry, Dropped)> = None;
+        let first_row = self.spools.stretches[stretch].start;
+        let mut written = self.saves_index().then(|| Written::from_row(self.folder, first_row)).transpose()?;
         for row in self.allotted(stretch, allotment)? {
             let Allotted { entry, split, is_left_out_of_sample } = row?;
             let why = if is_left_out_of_sample { Dropped::NotInSample } else { Dropped::NotInMixture };
@@ -315,6 +354,9 @@ impl Selector<'_> {
                 Some(mixture) => mixture.copies(&entry, self.lot(&entry)),
                 None => repeats[entry.input as usize],
             };
+            if let (Some(written), Some((record, _)), 1..) = (&mut written, &unpicked, epochs) {
+                written.mark(record.row)?;
+            }
             for epoch in 0..epochs {
                 let order = if self.recipe.shuffle {
                     random(random(random(self.recipe.seed, FOR_SHUFFLE), epoch), entry.row)
@@ -330,6 +372,7 @@ impl Selector<'_> {
         if let Some((record, why)) = unpicked {
             losses.add(&record, why)?;
         }
+        written.map(Written::finish).transpose()?;
         fs::remove_file(self.survivors(stretch))?;
         Ok(Picked { amounts, losses: losses.finish()? })
     }

@@ -7,12 +7,13 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 
 use super::contamination::Overlap;
 use super::disk::{read_at, read_items};
 use super::likeness::Wording;
 use super::picks::Pick;
+use super::saved::SavedRecord;
 use super::spool::{Entry, INDEX, MEETING_KEYS, MeetingKey, OVERLAPS, ROWS, WORDINGS};
 use crate::processor::Rows;
 
@@ -21,6 +22,8 @@ const MOST_STRETCHES: usize = 32;
 
 pub struct Spools {
     folders: Vec<PathBuf>,
+    /// So many of the first are no units, but parts of saved indexes.
+    saved_parts: usize,
     /// For each unit, and then for the end.
     rows_before: Vec<u64>,
     /// The rows in runs of whole records, one for each thread that works on them.
@@ -29,11 +32,22 @@ pub struct Spools {
 
 impl Spools {
     pub fn open(folders: Vec<PathBuf>) -> io::Result<Self> {
-        let mut rows_before = vec![0];
-        for (unit, folder) in folders.iter().enumerate() {
-            rows_before.push(rows_before[unit] + folder.join(INDEX).metadata()?.len() / size_of::<Entry>() as u64);
+        Self::new(folders, 0)
+    }
+
+    /// The records of earlier runs and then these, for dedup alone.
+    pub fn after(&self, saved_parts: &[PathBuf]) -> io::Result<Self> {
+        Self::new([saved_parts, &self.folders].concat(), saved_parts.len())
+    }
+
+    fn new(folders: Vec<PathBuf>, saved_parts: usize) -> io::Result<Self> {
+        let mut spools = Self { folders, saved_parts, rows_before: vec![0], stretches: Vec::new() };
+        for unit in 0..spools.units() {
+            let size = if unit < saved_parts { size_of::<SavedRecord>() } else { size_of::<Entry>() };
+            spools
+                .rows_before
+                .push(spools.rows_before[unit] + spools.file(unit, INDEX).metadata()?.len() / size as u64);
         }
-        let mut spools = Self { folders, rows_before, stretches: Vec::new() };
         let (count, all, mut start) = (rayon::current_num_threads().min(MOST_STRETCHES) as u64, spools.rows(), 0);
         for stretch in 1..=count {
             let rest = spools.entries(all * stretch / count..all);
@@ -47,6 +61,23 @@ impl Spools {
 
     pub(super) fn rows(&self) -> u64 {
         self.rows_before[self.folders.len()]
+    }
+
+    /// Those of earlier runs.
+    pub(super) fn saved_rows(&self) -> u64 {
+        self.rows_before[self.saved_parts]
+    }
+
+    pub(super) fn units(&self) -> usize {
+        self.folders.len()
+    }
+
+    pub(super) fn rows_of(&self, unit: usize) -> Range<u64> {
+        self.rows_before[unit]..self.rows_before[unit + 1]
+    }
+
+    pub(super) fn file(&self, unit: usize, name: &str) -> PathBuf {
+        if unit < self.saved_parts { self.folders[unit].with_extension(name) } else { self.folders[unit].join(name) }
     }
 
     /// Where each input's rows start. They lie in the order of the inputs.
@@ -71,7 +102,7 @@ impl Spools {
         self.stretches.partition_point(|stretch| stretch.end <= row)
     }
 
-    fn unit_of(&self, row: u64) -> usize {
+    pub(super) fn unit_of(&self, row: u64) -> usize {
         self.rows_before.partition_point(|before| *before <= row) - 1
     }
 
@@ -82,8 +113,15 @@ impl Spools {
     pub(super) fn entries(&self, rows: Range<u64>) -> impl Iterator<Item = io::Result<Entry>> {
         let of_unit = move |unit: usize| {
             let before = self.rows_before[unit];
-            let entries = read_items::<Entry>(&self.folders[unit].join(INDEX), rows.start.saturating_sub(before))?;
-            io::Result::Ok(entries.map_ok(move |entry| Entry { row: before + entry.row, ..entry }))
+            let (path, first) = (self.file(unit, INDEX), rows.start.saturating_sub(before));
+            io::Result::Ok(if unit < self.saved_parts {
+                let numbered = read_items::<SavedRecord>(&path, first)?.zip(before + first..);
+                Either::Left(numbered.map(|(record, row)| record.map(|record| record.entry(row))))
+            } else {
+                Either::Right(
+                    read_items::<Entry>(&path, first)?.map_ok(move |entry| Entry { row: before + entry.row, ..entry }),
+                )
+            })
         };
         self.units_of(&rows).map(of_unit).flatten_ok().map(|entry| entry?).take((rows.end - rows.start) as usize)
     }
@@ -97,7 +135,7 @@ impl Spools {
         let rows = &self.stretches[stretch];
         for unit in self.units_of(rows) {
             let (path, before, end) =
-                (self.folders[unit].join(MEETING_KEYS), self.rows_before[unit], self.rows_before[unit + 1]);
+                (self.file(unit, MEETING_KEYS), self.rows_before[unit], self.rows_before[unit + 1]);
             let count = u128::from(path.metadata()?.len() / size_of::<MeetingKey>() as u64);
             let place = |row: u64| {
                 (count * u128::from(row.clamp(before, end) - before) / u128::from(end - before).max(1)) as u64
@@ -115,7 +153,7 @@ impl Spools {
     /// The first row of each record that has overlaps, with those, in rising order.
     pub(super) fn overlaps(&self, rows: Range<u64>) -> impl Iterator<Item = io::Result<(u64, Vec<Overlap>)>> {
         let of_unit = |unit: usize| {
-            let (file, before) = (File::open(self.folders[unit].join(OVERLAPS))?, self.rows_before[unit]);
+            let (file, before) = (File::open(self.file(unit, OVERLAPS))?, self.rows_before[unit]);
             let lines = serde_json::Deserializer::from_reader(BufReader::new(file)).into_iter::<(u64, Vec<Overlap>)>();
             io::Result::Ok(lines.map_ok(move |(row, overlaps)| (before + row, overlaps)))
         };
@@ -144,25 +182,33 @@ impl SpoolReader<'_> {
     fn read(&mut self, unit: usize, name: &'static str, offset: u64, into: &mut [u8]) -> io::Result<()> {
         if self.open.get(name).is_none_or(|(open, _)| *open != unit) {
             self.open.remove(name);
-            self.open.insert(name, (unit, File::open(self.spools.folders[unit].join(name))?));
+            self.open.insert(name, (unit, File::open(self.spools.file(unit, name))?));
         }
         read_at(&self.open[name].1, offset, into)
     }
 
     pub(super) fn entry(&mut self, row: u64) -> io::Result<Entry> {
-        let (mut entry, unit) = (Entry::default(), self.spools.unit_of(row));
-        let offset = (row - self.spools.rows_before[unit]) * size_of::<Entry>() as u64;
-        self.read(unit, INDEX, offset, bytemuck::bytes_of_mut(&mut entry))?;
-        Ok(Entry { row, ..entry })
+        let unit = self.spools.unit_of(row);
+        let number = row - self.spools.rows_before[unit];
+        if unit < self.spools.saved_parts {
+            return Ok(self.item::<SavedRecord>(unit, number)?.entry(row));
+        }
+        Ok(Entry { row, ..self.item(unit, number)? })
+    }
+
+    fn item<T: bytemuck::Pod>(&mut self, unit: usize, number: u64) -> io::Result<T> {
+        let mut item = T::zeroed();
+        self.read(unit, INDEX, number * size_of::<T>() as u64, bytemuck::bytes_of_mut(&mut item))?;
+        Ok(item)
     }
 
     pub(super) fn wording(&mut self, row: u64) -> io::Result<Arc<Wording>> {
         if let Some(wording) = self.recent.get(&row) {
             return Ok(wording.clone());
         }
-        let Entry { unit, wording: [start, length], .. } = self.entry(row)?;
+        let [start, length] = self.entry(row)?.wording;
         let mut words = vec![0; length as usize];
-        self.read(unit as usize, WORDINGS, 4 * start, bytemuck::cast_slice_mut(&mut words))?;
+        self.read(self.spools.unit_of(row), WORDINGS, 4 * start, bytemuck::cast_slice_mut(&mut words))?;
         let wording = Arc::new(Wording(words));
         if self.recent.len() == 256 {
             self.recent.clear();

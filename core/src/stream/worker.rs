@@ -135,10 +135,15 @@ impl<'j> Worker<'j> {
         if self.host.usage.has_weights {
             job.table.check_carries_weights(&pipeline.columns)?;
         }
+        // Another run may have another tokenizer, and so other rows.
+        let meets_other_runs =
+            job.recipe.dedup.as_ref().is_some_and(|dedup| dedup.saves_index() || !dedup.against().is_empty());
         if job.recipe.dedup.is_none() && job.recipe.split.is_empty() {
             // Nothing will ask, so no hash is taken.
             keys.content = Some(0);
-        } else if keys.content.is_none() && (self.host.usage.used_seed || pipeline.takes == Shape::Any) {
+        } else if keys.content.is_none()
+            && (meets_other_runs || self.host.usage.used_seed || pipeline.takes == Shape::Any)
+        {
             keys.content = Some(content_hash(pipeline, record));
         }
         keys.prompt = self.host.usage.first_prompt.or(keys.prompt);

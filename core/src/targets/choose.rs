@@ -26,11 +26,16 @@ pub fn trainer(target: Target) -> &'static Trainer {
 /// `kept` has the names of `output.keep`, each with its type if that is known.
 pub fn output_schema(
     recipe: &Recipe,
-    columns: Vec<Column>,
+    mut columns: Vec<Column>,
     kept: Vec<(String, JsonType)>,
     tokenizer: Option<&Tokenizer>,
 ) -> Result<OutputSchema, RecipeError> {
-    let is_json = matches!(&columns[..], [only] if only.kind == Kind::Json);
+    let is_record = |columns: &[Column]| matches!(columns, [only] if only.kind == Kind::Json);
+    if is_record(&columns) && matches!(recipe.output.format, Some(OutputFormat::Parquet | OutputFormat::Arrow)) {
+        // A table has a column for each key.
+        columns[0] = Column::new(ALL_FIELDS, Kind::Nested);
+    }
+    let is_json = is_record(&columns);
     let target = recipe.output.target.unwrap_or(match recipe.output.format {
         Some(OutputFormat::Megatron) => Target::Megatron,
         Some(OutputFormat::Hdf5) if columns[0].kind.is_causal() && recipe.pack.is_none() => Target::Khaosz,
@@ -149,8 +154,8 @@ fn check_format(table: &OutputSchema, is_json: bool) -> Result<(), String> {
     let is_list =
         |output: &&OutputColumn| table.columns[output.source].kind.has_words() && output.derivation != Derivation::Null;
     match (table.format, table.outputs.iter().find(|output| !is_list(output))) {
-        (format, _) if is_json && format != OutputFormat::Jsonl => {
-            Err("records with no fixed columns can be written only as jsonl".into())
+        (format, _) if is_json && !format.is_jsonl() => {
+            Err("records with no fixed columns can be written only as jsonl, parquet or arrow".into())
         }
         (OutputFormat::Megatron, _) if table.target != Target::Megatron => {
             Err("Megatron files hold ids alone\n  help: set `target: megatron`".into())

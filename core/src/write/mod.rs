@@ -13,7 +13,7 @@ mod schema;
 
 pub use facts::{Clash, Facts, RecordPlace};
 pub use format::{Block, Format, Shard, SplitFiles};
-pub use jsonl::has_date_like_text;
+pub use jsonl::{compressed, has_date_like_text};
 pub use nested::JsonType;
 pub use schema::{Derivation, OutputColumn, OutputSchema, Part};
 
@@ -24,6 +24,8 @@ impl Format {
         match format {
             OutputFormat::Parquet => &parquet::FORMAT,
             OutputFormat::Jsonl => &jsonl::FORMAT,
+            OutputFormat::JsonlGzip => &jsonl::GZIP_FORMAT,
+            OutputFormat::JsonlZstd => &jsonl::ZSTD_FORMAT,
             OutputFormat::Arrow => &arrow::FORMAT,
             OutputFormat::Hdf5 => &hdf5::FORMAT,
             OutputFormat::Megatron => &megatron::FORMAT,

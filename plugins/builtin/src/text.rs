@@ -11,7 +11,7 @@ pub struct Text {
 
 impl Processor for Text {
     const NAME: &str = "text";
-    const ABOUT: &str = "No tokens: the mapped and cleaned records, as JSONL";
+    const ABOUT: &str = "No tokens: the mapped and cleaned records, as JSONL or a table";
     const TOKENIZES: bool = false;
     const TAKES: Shape = Shape::Any;
     type Options = Self;
