@@ -25,6 +25,7 @@ class Job:
 class Timing:
     seconds: float
     user_seconds: float
+    cpu_seconds: float
     peak_mb: float
 
 
@@ -38,13 +39,13 @@ def once(job: Job) -> Timing:
     start = time.perf_counter()
     # A child's peak starts at its parent's size, so a small process stands between.
     done = subprocess.run(
-        ["time", "-f%U %M", "-o", usage, *job.command], env=environment, capture_output=True, check=False
+        ["time", "-f%U %S %M", "-o", usage, *job.command], env=environment, capture_output=True, check=False
     )
     seconds = time.perf_counter() - start
     if done.returncode != 0:
         sys.exit(f"{job.command} failed:\n{done.stderr.decode()}")
-    user_seconds, peak_kib = usage.read_text().split()
-    return Timing(seconds, float(user_seconds), int(peak_kib) * 1024 / 1e6)
+    user_seconds, system_seconds, peak_kib = map(float, usage.read_text().split())
+    return Timing(seconds, user_seconds, user_seconds + system_seconds, peak_kib * 1024 / 1e6)
 
 
 def medians(jobs: dict[str, Job], runs: int) -> dict[str, Timing]:
@@ -53,6 +54,7 @@ def medians(jobs: dict[str, Job], runs: int) -> dict[str, Timing]:
         name: Timing(
             statistics.median(each[name].seconds for each in rounds),
             statistics.median(each[name].user_seconds for each in rounds),
+            statistics.median(each[name].cpu_seconds for each in rounds),
             max(each[name].peak_mb for each in rounds),
         )
         for name in jobs

@@ -17,7 +17,7 @@ use crate::processor::{KeptField, Reject, Verdict};
 
 pub const FORMAT_VERSION: u32 = 1;
 /// Goes up whenever some recipe gives other bytes than before. `tests/released/results.txt` holds it to that.
-pub const RESULTS_VERSION: u32 = 3;
+pub const RESULTS_VERSION: u32 = 4;
 pub const MANIFEST: &str = "manifest.json";
 pub const REJECTS: &str = "rejects.jsonl";
 pub const REPORT: &str = "report.html";

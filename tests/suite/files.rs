@@ -53,8 +53,8 @@ fn files_that_hold_no_records_are_named_as_such() {
     dir.write("d/filter_report.json", "{\"kept\": 1, \"seen\": 2}");
     dir.attempt("input: d\nprocessor: sft").fails(1, &["filter_report.json", "no record of this file", "glob"]);
     dir.write("pages.warc.wet", "WARC/1.0\r\nWARC-Type: conversion\r\n\r\nA page.\r\n");
-    dir.attempt("input: pages.warc.wet\nprocessor: pt").fails(2, &["convert it"]);
-    dir.attempt("input: {path: pages.warc.wet, format: lines}\nprocessor: pt").fails(1, &["WARC"]);
+    dir.attempt("input: pages.warc.wet\nprocessor: pt").fails(1, &["pages.warc.wet:1", "no Content-Length"]);
+    dir.attempt("input: {path: pages.warc.wet, format: lines}\nprocessor: pt").fails(1, &["format: warc"]);
 }
 
 #[test]

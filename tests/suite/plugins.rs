@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 use recipe_core::abi::{self, RawCells, RawChat, RawHost, RawMessage, RawProcessor, RawReject, RawValue};
-use recipe_core::abi::{RawConversation, RawDetails, RawWeight};
+use recipe_core::abi::{RawConversation, RawDetails, RawGauge, RawStep, RawStepHost, RawWeight};
 use recipe_core::prelude::{Kind, Role, TRAINED, Verdict};
 
 use crate::support::*;
@@ -31,7 +31,7 @@ pub fn built(name: &str) -> PathBuf {
     target.join("debug").join(name)
 }
 
-fn compile(dir: &Dir, name: &str, source: &str) {
+pub fn compile(dir: &Dir, name: &str, source: &str) {
     compile_against(&root().join("core/include"), dir, name, source);
 }
 
@@ -204,10 +204,13 @@ fn the_header_matches_the_rust_tables() {
     layout!(RawWeight is recipe_weight: part weight start end);
     layout!(RawDetails is recipe_details: other_role weights);
     layout!(RawConversation is recipe_conversation: messages details tools template_args);
+    layout!(RawGauge is recipe_gauge: name scale min max);
+    layout!(RawStep is recipe_step: size name about options_schema conceals create apply destroy);
+    layout!(RawStepHost is recipe_step_host: size label open gauge declare_field declare_batch_size refuse record texts rewrite set measure note reject);
     macro_rules! constants {
         ($($name:ident)+) => { [$((stringify!($name), abi::$name)),+] };
     }
-    let constants = constants!(NO_TOKEN CHAT_GENERATION_PROMPT CHAT_TOKENS CHAT_PLAIN CHAT_CONTINUE PART_WHOLE PART_CONTENT PART_REASONING PART_CALL COLUMN_OPTIONAL COLUMN_HIDDEN VALUE_NULL VALUE_BOOL VALUE_INT VALUE_BIG_INT VALUE_FLOAT VALUE_TEXT VALUE_LIST VALUE_OBJECT);
+    let constants = constants!(NO_TOKEN CHAT_GENERATION_PROMPT CHAT_TOKENS CHAT_PLAIN CHAT_CONTINUE PART_WHOLE PART_CONTENT PART_REASONING PART_CALL COLUMN_OPTIONAL COLUMN_HIDDEN VALUE_NULL VALUE_BOOL VALUE_INT VALUE_BIG_INT VALUE_FLOAT VALUE_TEXT VALUE_LIST VALUE_OBJECT OPEN_FILE OPEN_TEXT OPEN_MODEL REACH_PROSE REACH_EVERYTHING);
     let mut named: Vec<(String, u32)> = constants
         .into_iter()
         .chain([("ABI_VERSION", abi::VERSION), ("TRAINED", TRAINED)])

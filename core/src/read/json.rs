@@ -118,6 +118,19 @@ struct Records {
     is_lines: bool,
 }
 
+/// Those inside strings take no memory of their own, and do not count.
+fn commas_and_brackets(mut json: &[u8]) -> usize {
+    let (mut count, mut is_in_string) = (0, false);
+    while let Some(at) = memchr::memchr2(b'"', b'\\', json) {
+        if !is_in_string {
+            count += memchr::memchr3_iter(b',', b'[', b'{', &json[..at]).count();
+        }
+        is_in_string ^= json[at] == b'"';
+        json = json.get(at + if json[at] == b'"' { 1 } else { 2 }..).unwrap_or_default();
+    }
+    count + memchr::memchr3_iter(b',', b'[', b'{', json).count()
+}
+
 impl Batch for Records {
     fn count(&self) -> usize {
         self.records.len()
@@ -134,7 +147,7 @@ impl Batch for Records {
     fn item(&self, index: usize) -> Item<'_> {
         let Found { line, range } = &self.records[index];
         let json = &self.bytes[range.clone()];
-        if json.len() > MOST_VALUES && memchr::memchr3_iter(b',', b'[', b'{', json).count() > MOST_VALUES {
+        if json.len() > MOST_VALUES && commas_and_brackets(json) > MOST_VALUES {
             return Item::new(
                 *line,
                 Err(Reject::malformed("too_large", "the record has over 4 million commas and brackets")

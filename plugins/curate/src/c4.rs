@@ -97,6 +97,10 @@ impl Family for C4 {
     }
 }
 
+fn has(byte: u8, line: &str) -> bool {
+    memchr::memchr(byte, line.as_bytes()).is_some()
+}
+
 fn is_finished(line: &str, splitter: Splitter) -> bool {
     let closes = |last| {
         matches!(last, '.' | '?' | '!' | '"' | '\'')
@@ -116,7 +120,7 @@ impl C4 {
         {
             return Ok(None);
         }
-        let line = if on.citations && line.contains('[') { CITATION.replace_all(line, "") } else { line.into() };
+        let line = if on.citations && has(b'[', line) { CITATION.replace_all(line, "") } else { line.into() };
         if on.unfinished_lines && !is_finished(&line, splitter) {
             return Ok(None);
         }
@@ -128,7 +132,7 @@ impl C4 {
         if on.javascript && mentions(JAVASCRIPT) {
             return Ok(None);
         }
-        if on.curly_bracket && line.contains('{') {
+        if on.curly_bracket && has(b'{', &line) {
             return Err(Reject::dropped("c4.curly_bracket"));
         }
         Ok(Some(line).filter(|_| !(on.policies && POLICIES.into_iter().any(mentions))))

@@ -13,6 +13,8 @@ use serde::Deserialize;
 const DEEPEST: usize = 256;
 const MOST_NODES: usize = 200_000;
 const LARGEST_PAGE: usize = 16 << 20;
+/// In characters. Of a shorter one, Readability takes the menus too; its own 500 is a whole article in Chinese.
+const SHORTEST_ARTICLE: usize = 150;
 /// The limits are checked after each such piece.
 const PIECE_BYTES: usize = 1 << 10;
 
@@ -86,9 +88,16 @@ fn parse(mut html: &str) -> Result<Document, Reject> {
 }
 
 fn main_text(html: &str) -> Result<String, Reject> {
-    let config =
-        Config { text_mode: TextMode::Formatted, disable_json_ld: true, keep_classes: true, ..Config::default() };
-    let article = Readability::with_document(parse(html)?, None, Some(config)).and_then(|mut page| page.parse());
+    let config = Config {
+        text_mode: TextMode::Formatted,
+        disable_json_ld: true,
+        keep_classes: true,
+        char_threshold: SHORTEST_ARTICLE,
+        ..Config::default()
+    };
+    let page = parse(html)?;
+    page.select("nav, [role=navigation]").remove();
+    let article = Readability::with_document(page, None, Some(config)).and_then(|mut page| page.parse());
     let text = article.map(|article| article.text_content.trim().to_owned()).unwrap_or_default();
     if text.is_empty() { Err(Reject::dropped("extract.no_text")) } else { Ok(text) }
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::family::{Family, Judge};
 use crate::rule::{Rule, Rules, Threshold, Usual, ratio, share};
-use crate::text::{Page, Repeats, Splitter, ends_sentence, is_space};
+use crate::text::{Page, Repeats, Splitter, at_line_feeds, ends_sentence, is_space};
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -63,7 +63,7 @@ impl Family for Fineweb {
 
 impl Judge for Fineweb {
     fn judge(&self, page: &Page, candidate: &dyn Candidate) -> Result<Option<String>, Reject> {
-        let mut lines: Vec<&str> = page.text.split('\n').collect();
+        let mut lines = at_line_feeds(page.text);
         let breaks = lines.len() - 1;
         lines.retain(|line| !line.chars().all(is_space));
         if lines.is_empty() {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::family::{Family, Judge};
 use crate::rule::{Rule, Rules, Threshold, Usual, ratio, share};
-use crate::text::{Page, Splitter, is_letter, is_space, is_symbol, length};
+use crate::text::{Page, Splitter, is_letter, is_space, is_symbol, length, spaces};
 
 const ENGLISH_STOP_WORDS: &str = "the be to of and that have with";
 /// FineWeb-2's for cmn_Hani.
@@ -93,13 +93,13 @@ impl Family for GopherQuality {
 impl Judge for GopherQuality {
     fn judge(&self, page: &Page, candidate: &dyn Candidate) -> Result<Option<String>, Reject> {
         let (text, words) = (page.text, page.words());
-        let (mut proper_words, mut characters, mut alphabetic) = (0, 0, 0);
-        for word in words {
-            let has_letter = word.contains(is_letter);
-            alphabetic += usize::from(has_letter);
-            if has_letter || !word.chars().all(is_symbol) {
-                proper_words += 1;
-                characters += length(word);
+        // Every character but white space is in a word, so only the few words without a letter need measuring.
+        let (mut proper_words, mut characters, mut alphabetic) = (words.len(), page.length - spaces(text), words.len());
+        for word in words.iter().filter(|word| !word.as_bytes()[0].is_ascii_alphabetic() && !word.contains(is_letter)) {
+            alphabetic -= 1;
+            if word.chars().all(is_symbol) {
+                proper_words -= 1;
+                characters -= length(word);
             }
         }
         for rule in &self.words {

@@ -1,6 +1,6 @@
-//! Counts runs of words. Most occur once, and a sieve finds those without a hash map.
+//! Counts runs of words, which are told apart by 64 bits of hash. Most occur once, and a sieve finds those without a hash map.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hasher};
 
 use foldhash::quality::RandomState;
 use foldhash::{HashMap, HashSet};
@@ -16,7 +16,7 @@ struct Sieve {
 
 impl Sieve {
     fn of(hashes: impl ExactSizeIterator<Item = u64>) -> Self {
-        let size = (8 * hashes.len()).next_power_of_two().max(2);
+        let size = (12 * hashes.len()).next_power_of_two().max(2);
         let mut sieve = Self { counts: vec![0; size], shift: 64 - size.ilog2() };
         for hash in hashes {
             let count = &mut sieve.counts[(hash >> sieve.shift) as usize];
@@ -30,6 +30,23 @@ impl Sieve {
     }
 }
 
+/// `retain` without a branch, which would be guessed wrong half the time.
+fn keep_where<T: Copy>(items: &mut Vec<T>, is_kept: impl Fn(T) -> bool) {
+    let mut kept = 0;
+    for index in 0..items.len() {
+        let item = items[index];
+        items[kept] = item;
+        kept += usize::from(is_kept(item));
+    }
+    items.truncate(kept);
+}
+
+fn hash(state: &RandomState, text: &str) -> u64 {
+    let mut hasher = state.build_hasher();
+    hasher.write(text.as_bytes());
+    hasher.finish()
+}
+
 fn mix(hash: u64, more: u64) -> u64 {
     (hash.rotate_left(23) ^ more).wrapping_mul(0x9E37_79B9_7F4A_7C15)
 }
@@ -40,7 +57,7 @@ struct Run {
     hash: u64,
 }
 
-/// The commonest run of 2 words, then of 3, and so on. Runs are told apart by 64 bits of hash.
+/// The commonest run of 2 words, then of 3, and so on.
 pub struct Commonest<'w> {
     words: &'w [&'w str],
     hashes: Vec<u64>,
@@ -51,8 +68,8 @@ pub struct Commonest<'w> {
 
 impl<'w> Commonest<'w> {
     pub fn new(words: &'w [&'w str]) -> Self {
-        let hasher = RandomState::default();
-        let hashes: Vec<u64> = words.iter().map(|word| hasher.hash_one(word.as_bytes())).collect();
+        let state = RandomState::default();
+        let hashes: Vec<u64> = words.iter().map(|word| hash(&state, word)).collect();
         let runs = hashes.iter().enumerate().map(|(start, hash)| Run { start, hash: *hash }).collect();
         Self { words, hashes, runs, size: 1 }
     }
@@ -68,17 +85,18 @@ impl<'w> Commonest<'w> {
             run.hash = mix(run.hash, self.hashes[run.start + self.size - 1]);
         }
         let sieve = Sieve::of(self.runs.iter().map(|run| run.hash));
-        self.runs.retain(|run| sieve.may_repeat(run.hash));
+        keep_where(&mut self.runs, |run| sieve.may_repeat(run.hash));
 
-        let mut counts = HashMap::with_capacity_and_hasher(self.runs.len().min(1 << 16), Default::default());
+        let mut counts = HashMap::with_capacity_and_hasher(self.runs.len() / 2, Default::default());
         let (mut most, mut first) = (1, 0);
         for run in &self.runs {
-            let (count, start) = counts.entry(run.hash).or_insert((0, run.start));
+            let (count, start) = counts.entry(run.hash).or_insert((0u32, run.start as u32));
             *count += 1;
             if *count > most || *count == most && *start < first {
                 (most, first) = (*count, *start);
             }
         }
+        let (most, first) = (most as usize, first as usize);
         let letters: usize = self.words[first..first + self.size].iter().map(|word| length(word)).sum();
         most * (letters + self.size - 1)
     }
@@ -111,23 +129,33 @@ impl RunTogether {
                 |from: usize| u64::from_le_bytes(*text.as_bytes()[from..].first_chunk().expect("the text is padded"));
             mix(mix(0, eight(*start)), eight(start + HEAD - 8))
         };
-        let (sieve, mut suspects) = (Sieve::of(starts.iter().map(head)), Vec::new());
-        for (word, run) in starts.windows(SHORTEST_RUN + 1).enumerate() {
-            if sieve.may_repeat(head(&run[0])) || run[SHORTEST_RUN] - run[0] < HEAD {
-                suspects.push(word);
-            }
-        }
+        let sieve = Sieve::of(starts.iter().map(head));
+        let mut suspects: Vec<usize> = (0..starts.len().saturating_sub(SHORTEST_RUN)).collect();
+        keep_where(&mut suspects, |word| {
+            sieve.may_repeat(head(&starts[word])) | (starts[word + SHORTEST_RUN] - starts[word] < HEAD)
+        });
         Self { text, starts, suspects }
     }
 
     /// In the runs of that many words, 5 or more, that came before. No word is counted twice.
     pub fn repeated_characters(&self, words: usize) -> usize {
-        let mut seen = HashSet::with_capacity_and_hasher(self.suspects.len().min(1 << 16), Default::default());
-        let (mut characters, mut next_free) = (0, 0);
-        for &first in self.suspects.iter().take_while(|first| **first + words < self.starts.len()) {
-            let run = &self.text[self.starts[first]..self.starts[first + words]];
-            if first >= next_free && !seen.insert(run) {
-                characters += length(run);
+        let run = |first: usize| &self.text[self.starts[first]..self.starts[first + words]];
+        let mut suspects =
+            self.suspects[..self.suspects.partition_point(|first| first + words < self.starts.len())].to_vec();
+        // Equal runs also have equal lengths and ends, and that clears most suspects.
+        let sketch = |first: usize| {
+            let (start, end) = (self.starts[first], self.starts[first + words]);
+            let tail = self.text.as_bytes()[start..end].last_chunk().map_or(0, |tail| u64::from_le_bytes(*tail));
+            mix(mix(0, tail), (end - start) as u64 + 256 * u64::from(self.text.as_bytes()[start]))
+        };
+        let sieve = Sieve::of(suspects.iter().copied().map(sketch));
+        keep_where(&mut suspects, |first| sieve.may_repeat(sketch(first)));
+
+        let mut seen = HashSet::with_capacity_and_hasher(suspects.len() / 2, Default::default());
+        let (state, mut characters, mut next_free) = (RandomState::default(), 0, 0);
+        for first in suspects {
+            if first >= next_free && !seen.insert(hash(&state, run(first))) {
+                characters += length(run(first));
                 next_free = first + words;
             }
         }

@@ -20,7 +20,7 @@ pub struct Options {
     max_hits: u32,
     /// Files with a domain on each line, which covers its subdomains
     domains: Vec<String>,
-    /// The field that holds a record's address: `url` unless set
+    /// The field that holds a record's address: `url` unless set. With a final `?`, records may lack it
     field: Option<String>,
 }
 
@@ -80,20 +80,23 @@ impl Step for Blocklist {
     }
 
     fn fields(&self) -> Vec<String> {
-        self.domains.iter().map(|(_, field)| field.clone()).collect()
+        self.domains.iter().map(|(_, field)| field.trim_end_matches('?').to_owned()).collect()
     }
 
     fn apply(&self, candidate: &mut dyn Candidate) -> Result<(), Reject> {
         if let Some((domains, field)) = &self.domains {
-            let Some(address) = candidate.get(field).and_then(as_text) else {
-                let help = "if the address has another name, give that as the step's `field`";
-                return Err(Reject::malformed(
-                    "missing_field",
-                    format!("it has no `{field}`, which `blocklist` checks"),
-                )
-                .help(help));
-            };
-            domains.check(&address)?;
+            let name = field.trim_end_matches('?');
+            match candidate.get(name).and_then(as_text).filter(|address| !address.trim().is_empty()) {
+                Some(address) => domains.check(&address)?,
+                None if name != field => candidate.note("no_address_to_check"),
+                None => {
+                    let problem = format!("it has no `{name}`, which `blocklist` checks");
+                    let help = format!(
+                        "name the address with the step's `field`; to keep records without one, write `field: {name}?`"
+                    );
+                    return Err(Reject::malformed("missing_field", problem).help(help));
+                }
+            }
         }
         if let Some((phrases, hits)) = &self.phrases {
             let found = phrases.find_in(&candidate.text());

@@ -12,9 +12,8 @@ static NUMBER_OR_NAME: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"[a-zA-Z0-9]+(?:\.[0-9]+)?%?").expect("the pattern is valid"));
 
 pub fn words(text: &str) -> Vec<&str> {
-    let mut words = Vec::new();
-    for token in JIEBA.cut(text, true) {
-        let word = token.word.trim_matches(is_space);
+    let mut words = Vec::with_capacity(text.len() / 4);
+    for word in JIEBA.cut(text, true).iter().map(|token| token.word).filter(|word| !word.starts_with(is_space)) {
         let has_marks = word.len() > 1 && word.is_ascii() && !word.bytes().all(|byte| byte.is_ascii_alphanumeric());
         if !has_marks || JIEBA.has_word(word) {
             words.push(word);

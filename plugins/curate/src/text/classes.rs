@@ -12,6 +12,17 @@ pub fn is_space(character: char) -> bool {
     character.is_whitespace() || matches!(character, '\u{1C}'..='\u{1F}')
 }
 
+/// How many characters are white space.
+pub fn spaces(text: &str) -> usize {
+    let bytes = text.as_bytes();
+    let in_block =
+        |block: &[u8]| block.iter().map(|byte| u8::from(matches!(byte, 0x09..=0x0D | 0x1C..=0x20))).sum::<u8>();
+    let ascii: usize = bytes.chunks(128).map(|block| usize::from(in_block(block))).sum();
+    // Every other space starts with one of these bytes.
+    let starts = memchr::memchr2_iter(0xC2, 0xE1, bytes).chain(memchr::memchr2_iter(0xE2, 0xE3, bytes));
+    ascii + starts.filter(|start| text[*start..].starts_with(is_space)).count()
+}
+
 pub fn category(character: char) -> GeneralCategory {
     CodePointMapData::<GeneralCategory>::new().get(character)
 }

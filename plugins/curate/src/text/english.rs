@@ -21,11 +21,22 @@ pub fn words(text: &str) -> Vec<&str> {
     let (bytes, exceptions) = (text.as_bytes(), &*EXCEPTIONS);
     let (mut words, mut start) = (Vec::with_capacity(text.len() / 4), 0);
     while start < text.len() {
-        let letters = start + bytes[start..].iter().take_while(|byte| byte.is_ascii_alphabetic()).count();
+        let letters = start + leading_letters(&bytes[start..]);
         // Four words in five are nothing but letters.
         if matches!(bytes.get(letters), Some(b' ' | b'\n')) {
             push(&text[start..letters], exceptions, &mut words);
             start = letters + 1;
+            continue;
+        }
+        // Most of the rest end in one of these.
+        if let [b',' | b'.', b' ' | b'\n', ..] = bytes[letters..]
+            && letters > start + 1
+            && bytes[letters - 1].is_ascii_lowercase()
+            && exceptions.cut(&text[start..=letters]).is_none()
+        {
+            push(&text[start..letters], exceptions, &mut words);
+            words.push(&text[letters..=letters]);
+            start = letters + 2;
             continue;
         }
         let space = text[letters..].char_indices().find(|(_, character)| is_space(*character));
@@ -36,6 +47,18 @@ pub fn words(text: &str) -> Vec<&str> {
     words
 }
 
+/// Up to 16 ASCII letters, found without a loop whose end the processor would have to guess.
+fn leading_letters(bytes: &[u8]) -> usize {
+    const EACH: u128 = u128::MAX / 0xFF;
+    let Some(block) = bytes.first_chunk().copied().map(u128::from_le_bytes) else { return 0 };
+    let lower = (block | (EACH * 0x20)) & (EACH * 0x7F);
+    // Each sum carries into a byte's top bit from that letter on.
+    let (from_a, past_z) = (lower + EACH * (0x80 - b'a' as u128), lower + EACH * (0x7F - b'z' as u128));
+    let others = (block | !from_a | past_z) & (EACH * 0x80);
+    others.trailing_zeros() as usize / 8
+}
+
+#[inline]
 fn push<'t>(word: &'t str, exceptions: &Exceptions, words: &mut Vec<&'t str>) {
     match exceptions.cut(word) {
         Some(cut) if cut < word.len() => words.extend([&word[..cut], &word[cut..]]),

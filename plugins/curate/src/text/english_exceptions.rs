@@ -39,7 +39,8 @@ pub struct Exceptions {
 pub static EXCEPTIONS: LazyLock<Exceptions> = LazyLock::new(Exceptions::new);
 
 fn sieve_place(word: &[u8]) -> usize {
-    let ends = [word[0], word[1], word[word.len() - 2], word[word.len() - 1]];
+    let last = word.len() - 1;
+    let ends = [word[0], word[last.min(1)], word[last.saturating_sub(1)], word[last]];
     let mixed = u32::from_le_bytes(ends).wrapping_add(word.len() as u32 * 64).wrapping_mul(0x9E37_79B1);
     (mixed >> 18) as usize
 }
@@ -94,8 +95,9 @@ impl Exceptions {
         }
     }
 
+    #[inline]
     pub fn cut(&self, word: &str) -> Option<usize> {
-        let may_be_one = (2..=LONGEST).contains(&word.len()) && self.sieve[sieve_place(word.as_bytes())];
+        let may_be_one = (1..=LONGEST).contains(&word.len()) && self.sieve[sieve_place(word.as_bytes())];
         if may_be_one { self.cuts.get(word).copied() } else { None }
     }
 }

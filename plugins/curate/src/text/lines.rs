@@ -2,13 +2,24 @@ use foldhash::HashSet;
 
 use super::classes::length;
 
+/// As `split('\n')` gives them, only faster.
+pub fn at_line_feeds(text: &str) -> Vec<&str> {
+    let mut start = 0;
+    let ends = memchr::memchr_iter(b'\n', text.as_bytes()).chain([text.len()]);
+    ends.map(|end| &text[std::mem::replace(&mut start, end + 1)..end]).collect()
+}
+
 /// As Python's `splitlines` gives them.
 pub fn lines(text: &str) -> Vec<&str> {
     let bytes = text.as_bytes();
     // `|` rather than `any`, which would stop the loop from being vectorised.
     let has_rare_byte = bytes.iter().fold(false, |found, byte| found | matches!(byte, 0x0B..=0x0D | 0x1C..=0x1E));
-    if !has_rare_byte && !["\u{85}", "\u{2028}", "\u{2029}"].iter().any(|rare| text.contains(rare)) {
-        return text.lines().collect();
+    if !has_rare_byte
+        && !["\u{85}", "\u{2028}", "\u{2029}"].iter().any(|rare| memchr::memmem::find(bytes, rare.as_bytes()).is_some())
+    {
+        let mut lines = at_line_feeds(text);
+        lines.pop_if(|last| last.is_empty());
+        return lines;
     }
     let (mut lines, mut start) = (Vec::new(), 0);
     let is_break =

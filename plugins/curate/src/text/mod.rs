@@ -8,7 +8,7 @@ mod lines;
 mod page;
 mod splitter;
 
-pub use classes::{ends_sentence, is_letter, is_space, is_symbol, is_unspaced, length};
-pub use lines::{Repeats, between_breaks};
+pub use classes::{ends_sentence, is_letter, is_space, is_symbol, is_unspaced, length, spaces};
+pub use lines::{Repeats, at_line_feeds, between_breaks};
 pub use page::Page;
 pub use splitter::Splitter;

@@ -39,4 +39,53 @@ impl Processor for Faulty {
     }
 }
 
-recipe_core::export!(Faulty);
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Obeying {
+    /// A file whose text it puts after each text that it is asked to sign
+    signature: Option<String>,
+    batch: Option<usize>,
+}
+
+impl Step for Obeying {
+    const NAME: &str = "obeying";
+    const ABOUT: &str = "Does what a record's `order` says, and notes the size of its batch";
+    const MAIN: Option<&str> = Some("batch");
+    type Options = Self;
+
+    fn new(mut options: Self, setup: &mut dyn Setup) -> Result<Self, BadOption> {
+        assert_ne!(options.batch, Some(0), "no appetite");
+        let text = options.signature.map(|name| setup.text(&name)).transpose();
+        options.signature = text.map_err(|problem| BadOption::new("signature", problem))?;
+        Ok(options)
+    }
+
+    fn batch_size(&self) -> usize {
+        self.batch.unwrap_or(1)
+    }
+
+    fn apply_batch(&self, candidates: &mut [&mut dyn Candidate]) -> Vec<Result<(), Reject>> {
+        let (size, mut verdicts) = (candidates.len() as i64, Vec::new());
+        for candidate in candidates {
+            candidate.set("batch", Value::Int(size));
+            let order = candidate.get("order").and_then(as_text).unwrap_or_default().into_owned();
+            match &*order {
+                "panic" => panic!("the toast is on fire"),
+                "panic inside" => candidate.rewrite(Reach::Prose, &mut |_| panic!("the jam is on fire")),
+                "say nothing" => continue,
+                "sign" => candidate.rewrite(Reach::Prose, &mut |text| Some(text.to_owned() + self.signature.as_ref()?)),
+                "copy" => candidate.set("messages", candidate.get("spare").unwrap().to_static()),
+                _ => {}
+            }
+            candidate.remove("order");
+            verdicts.push(if order == "drop" {
+                Err(Reject::dropped("ordered").because(candidate.text()))
+            } else {
+                Ok(())
+            });
+        }
+        verdicts
+    }
+}
+
+recipe_core::export!(Faulty; steps: Obeying);
