@@ -123,7 +123,7 @@ class Curation:
         """One document of 5 MB and of 50 MB, through every rule: ten times the text should take ten times as long."""
         print("| one document | step | s for 5 MB | s for 50 MB | peak MB |")
         english, chinese = ("\n".join(row["text"] for row in read(self.source(name))) for name in ("web_en", "web_zh"))
-        # The corpora are too small, and a text that repeats is more work than one that does not.
+        # Both sizes repeat their text, since that is more work than text which does not.
         english, chinese = english[:2_000_000], chinese[:700_000]
         texts = {
             "English": english,
@@ -134,13 +134,13 @@ class Curation:
             "digits and dots": "1.13",
             "addresses": "a@b-",
         }
-        loose = {"max_duplicate_paragraphs": 1, "max_duplicate_paragraph_chars": 1, "max_duplicate_lines": 1}
+        loose: dict[str, Any] = {"max_duplicate_paragraphs": 1, "max_duplicate_paragraph_chars": 1, "max_duplicate_lines": 1}
         loose |= {"max_duplicate_line_chars": 1} | {f"max_duplicate_{size}grams": 1 for size in range(5, 11)}
         loose |= {f"max_top_{size}gram": None for size in (2, 3, 4)}
         listed = {"blocklist": {"words": self.written("few.txt", "a a a b\n((x\n的的的")}}
         for name, text in texts.items():
             words = {"words": "chinese" if name.startswith("Chinese") else "english"}
-            kinds = {
+            kinds: dict[str, list[Any]] = {
                 "quality": [{"gopher_repetition": words | loose}, {"c4": words | {"curly_bracket": False}}],
                 "the others": ["language", {"classify": self.model}, "redact", {"chinese": "traditional"}, listed],
             }

@@ -3,6 +3,7 @@
 import io
 import json
 import random
+import re
 import sys
 
 import pytest
@@ -37,15 +38,12 @@ REASONS = {
     "char_dup_ratio": "max_duplicate_line_chars",
     "list_ratio": "max_line_breaks",
 }
-ODD_WORDS = "# ... … • - 42 １ 《 —— { [3] [edit] [] JavaScript Lorem_ipsum privacy_policy é 汉字 Ⅷ 。 ! ? \x07".split(
-    " "
-)
+MARKS = ["#", "...", "…", "•", "-", "《", "——", "{", "。", "!", "?", "\x07", "[3]", "[edit]", "[]"]
+ODD_WORDS = [*MARKS, "42", "１", "JavaScript", "Lorem ipsum", "privacy policy", "é", "汉字", "Ⅷ"]
 BREAKS = ["\n"] * 6 + ["\n\n", "\n\n\n", "\r\n", " \n", "\u2028", "\x0c", "\x1d", "\x85", "\n\xa0\n", "\n\u3000"]
 
 
 def sample_text(language):
-    import re
-
     return "".join(
         re.findall("<p>(.*?)</p>", "".join(r["html"] for r in read_jsonl(SAMPLES / f"web/pages_{language}.jsonl")[:3]))
     )
@@ -59,7 +57,7 @@ def made_up(dice, vocabulary, gap):
 
     stretch = dice.choice([lambda word: word] * 12 + [lambda word: word[:2], lambda word: word * 3])
     words = [stretch(word) for word in dice.sample(vocabulary, dice.choice([40] + [len(vocabulary)] * 5))]
-    odd, odd_share = dice.choice(ODD_WORDS).replace("_", " "), sometimes(0.3)
+    odd, odd_share = dice.choice(ODD_WORDS), sometimes(0.3)
     phrase, phrase_share = dice.choices(words, k=dice.randint(2, 11)), sometimes(0.1)
     repeats, bullets, trailing, unfinished = sometimes(0.6), sometimes(4), sometimes(0.7), sometimes(4)
     longest, breaks, lines = dice.choice([4, 9, 30, 30, 30]), dice.sample(BREAKS, 2), []
