@@ -134,7 +134,11 @@ class Curation:
             "digits and dots": "1.13",
             "addresses": "a@b-",
         }
-        loose: dict[str, Any] = {"max_duplicate_paragraphs": 1, "max_duplicate_paragraph_chars": 1, "max_duplicate_lines": 1}
+        loose: dict[str, Any] = {
+            "max_duplicate_paragraphs": 1,
+            "max_duplicate_paragraph_chars": 1,
+            "max_duplicate_lines": 1,
+        }
         loose |= {"max_duplicate_line_chars": 1} | {f"max_duplicate_{size}grams": 1 for size in range(5, 11)}
         loose |= {f"max_top_{size}gram": None for size in (2, 3, 4)}
         listed = {"blocklist": {"words": self.written("few.txt", "a a a b\n((x\n的的的")}}

@@ -5,20 +5,26 @@ use std::path::{Path, PathBuf, absolute};
 use anyhow::Result;
 use clap::Args;
 use recipe_core::config::{Override, RecipeError, parse_override};
+use recipe_core::registry::is_script;
 use recipe_core::{Recipe, Registry};
 use serde_json::json;
 
+use crate::embedding::registry_with;
+
 #[derive(Args)]
 pub struct Plugins {
-    /// Also load this plugin library
+    /// Also load this plugin: a library or a Python file
     #[arg(long = "plugin", value_name = "LIBRARY")]
     pub libraries: Vec<PathBuf>,
 }
 
 impl Plugins {
-    pub fn registry(&self) -> Result<Registry> {
-        let mut registry = Registry::linked();
-        self.libraries.iter().try_for_each(|path| registry.load(path).map(drop)).map_err(usage)?;
+    /// With these plugins, and those of a recipe.
+    pub fn registry(&self, recipe: Option<&Recipe>) -> Result<Registry> {
+        let named = recipe.iter().flat_map(|recipe| recipe.plugins.iter().map(|name| recipe.resolve(name)));
+        let files: Vec<PathBuf> = self.libraries.iter().cloned().chain(named).collect();
+        let mut registry = registry_with(&Vec::from_iter(files.iter().filter(|file| is_script(file)).cloned()), 0)?;
+        files.iter().try_for_each(|path| registry.load(path).map(drop)).map_err(usage)?;
         Ok(registry)
     }
 }
@@ -88,19 +94,7 @@ impl Changes {
         }
         overrides.extend(self.limit.map(|limit| ("input.limit".into(), json!(limit))));
         let mut recipe = Recipe::load(file, &overrides)?;
-        // Each path takes the place of one input and keeps its settings; further paths share the last one's.
-        if !self.input.is_empty() {
-            let last = recipe.input[recipe.input.len() - 1].clone();
-            recipe.input.resize(self.input.len(), last);
-            recipe
-                .input
-                .iter_mut()
-                .zip(&self.input)
-                .try_for_each(|(input, path)| from_here(path).map(|path| input.path = path))?;
-            for input in recipe.input.iter_mut().filter(|input| Path::new(&input.path).is_file()) {
-                (input.revision, input.subset, input.split) = (None, None, None);
-            }
-        }
+        recipe.replace_inputs(&self.input.iter().map(|path| from_here(path)).collect::<Result<Vec<_>>>()?);
         self.plugins
             .libraries
             .iter()

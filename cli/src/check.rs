@@ -1,79 +1,64 @@
 //! `check` and `preview`, which try the first records and write nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Result, bail};
-use recipe_core::manifest::Counts;
-use recipe_core::pipeline::{Job, TriedRecord, on_threads};
+use anyhow::Result;
+use recipe_core::pipeline::{Checked, Job, TriedRecord, on_threads};
 use serde_json::json;
 
 use crate::args::{CheckArgs, PreviewArgs};
 use crate::changes::{Changes, recipe_files};
+use crate::embedding::registry_with;
 use crate::terminal::{self, counted, line, percent};
 
 const RECORDS_CHECKED: u64 = 1_000;
 const RECORDS_PREVIEWED: u64 = 3;
 const TOKENS_PREVIEWED: usize = 4_000;
 
-fn try_recipe(
-    file: &Path,
-    changes: &Changes,
-    records: u64,
-    tokens_shown: usize,
-) -> Result<(Vec<String>, Vec<TriedRecord>)> {
+fn with_job<T: Send>(file: &Path, changes: &Changes, work: impl FnOnce(&Job) -> Result<T> + Send) -> Result<T> {
     let recipe = changes.load(file)?;
-    on_threads(0, || {
-        let job = Job::new(&recipe)?;
+    let registry = registry_with(&recipe.scripts(), 0)?;
+    on_threads(0, || work(&Job::with_registry(&recipe, registry)?))
+}
+
+fn try_recipe(args: &PreviewArgs, records: u64, tokens_shown: usize) -> Result<Vec<TriedRecord>> {
+    with_job(&args.recipe, &args.changes, |job| {
         job.check_inputs()?;
-        Ok((job.output_columns(), job.try_records(changes.limit.unwrap_or(records), tokens_shown)?))
+        job.try_records(args.changes.limit.unwrap_or(records), tokens_shown)
     })
 }
 
-fn first_error(tried: &mut [TriedRecord]) -> Result<()> {
-    tried.iter_mut().find_map(|record| record.error.take()).map_or(Ok(()), Err)
-}
-
 /// The fields that some record has and nothing reads, so that a user can tell if one belongs in the prompt.
-pub fn unread_fields(tried: &[TriedRecord]) -> Option<String> {
-    let names: BTreeSet<&str> = tried.iter().flat_map(|record| &record.unread).map(String::as_str).collect();
+pub fn unread_fields<'n>(names: impl IntoIterator<Item = &'n String>) -> Option<String> {
+    let names = BTreeSet::from_iter(names);
     let shown: Vec<String> = names.into_iter().take(20).map(|name| name.escape_debug().to_string()).collect();
     (!shown.is_empty()).then(|| shown.join(", "))
 }
 
 pub fn check(args: &CheckArgs) -> Result<()> {
     for file in recipe_files(&args.recipes)? {
-        let (columns, mut tried) = try_recipe(&file, &args.changes, RECORDS_CHECKED, 0)?;
-        first_error(&mut tried)?;
-        let mut lost = Counts::new();
-        for record in tried.iter().filter(|record| record.rows.is_empty()) {
-            *lost.entry(format!("{}: {}", record.verdict, record.reason)).or_default() += 1;
-        }
-        let kept = tried.len() as u64 - lost.values().sum::<u64>();
-        let reasons: String = lost.iter().map(|(reason, count)| format!(", {count} {reason}")).collect();
-        if kept == 0 {
-            bail!(
-                "{}: no row was kept of the first {}{reasons}\n  help: `recipe preview` shows why",
-                file.display(),
-                counted(tried.len() as u64, "record")
-            );
-        }
-        let (mut tokens, mut trained) = (0, 0);
-        for column in tried.iter().flat_map(|record| &record.rows).flat_map(|row| &row.columns) {
-            tokens += column.tokens as u64;
-            trained += column.trained_tokens as u64;
-        }
+        let checked = with_job(&file, &args.changes, |job| job.check(args.changes.limit.unwrap_or(RECORDS_CHECKED)))?;
         if args.json {
-            let records = json!({"read": tried.len(), "kept": kept, "lost": lost});
-            terminal::json(
-                &json!({"recipe": file.to_string_lossy(), "columns": columns, "records": records, "tokens": tokens, "trained_tokens": trained}),
-            )?;
+            let mut result = json!(checked);
+            result["recipe"] = file.to_string_lossy().into();
+            terminal::json(&result)?;
             continue;
         }
+        let Checked { columns, records, tokens, trained_tokens, unread } = checked;
         terminal::heading(format!("{} is ok", file.display()))?;
-        line(format!("  tried    the first {}: {kept} kept{reasons}", counted(tried.len() as u64, "record")))?;
-        line(format!("  tokens   {tokens}, {} trained\n  columns  {}", percent(trained, tokens), columns.join(", ")))?;
-        if let Some(names) = unread_fields(&tried) {
+        line(format!(
+            "  tried    the first {}: {} kept{}",
+            counted(records.read, "record"),
+            records.kept,
+            records.reasons()
+        ))?;
+        line(format!(
+            "  tokens   {tokens}, {} trained\n  columns  {}",
+            percent(trained_tokens, tokens),
+            columns.join(", ")
+        ))?;
+        if let Some(names) = unread_fields(&unread) {
             line(format!("  not read {names}"))?;
         }
     }
@@ -82,16 +67,11 @@ pub fn check(args: &CheckArgs) -> Result<()> {
 
 /// The first records that are left out for each reason, commonest reason first.
 fn preview_dropped(args: &PreviewArgs) -> Result<()> {
-    let (_, mut tried) = try_recipe(&args.recipe, &args.changes, RECORDS_CHECKED, 0)?;
-    let mut by_reason: BTreeMap<(&str, &str), Vec<&TriedRecord>> = BTreeMap::new();
-    for record in tried.iter().filter(|record| !record.reason.is_empty()) {
-        by_reason.entry((record.verdict, &record.reason)).or_default().push(record);
-    }
-    let mut groups: Vec<Vec<&TriedRecord>> = by_reason.into_values().collect();
-    groups.sort_by_key(|records| std::cmp::Reverse(records.len()));
+    let mut tried = try_recipe(args, RECORDS_CHECKED, 0)?;
+    let groups = TriedRecord::by_reason(&tried);
     if args.json {
         terminal::json(&json!(groups.concat()))?;
-        return first_error(&mut tried);
+        return TriedRecord::first_error(&mut tried);
     }
     let lost: usize = groups.iter().map(Vec::len).sum();
     line(format!("{lost} of the first {} are left out", counted(tried.len() as u64, "record")))?;
@@ -103,22 +83,17 @@ fn preview_dropped(args: &PreviewArgs) -> Result<()> {
             line(format!("    {}", record.excerpt.replace('\n', " ⏎ ")))?;
         }
     }
-    first_error(&mut tried)
+    TriedRecord::first_error(&mut tried)
 }
 
 pub fn preview(args: &PreviewArgs) -> Result<()> {
     if args.dropped {
         return preview_dropped(args);
     }
-    let (_, mut tried) = try_recipe(
-        &args.recipe,
-        &args.changes,
-        RECORDS_PREVIEWED,
-        if args.json { usize::MAX } else { TOKENS_PREVIEWED },
-    )?;
+    let mut tried = try_recipe(args, RECORDS_PREVIEWED, if args.json { usize::MAX } else { TOKENS_PREVIEWED })?;
     if args.json {
         terminal::json(&json!(tried))?;
-        return first_error(&mut tried);
+        return TriedRecord::first_error(&mut tried);
     }
     terminal::legend()?;
     for record in &tried {
@@ -138,5 +113,5 @@ pub fn preview(args: &PreviewArgs) -> Result<()> {
             terminal::row(row)?;
         }
     }
-    first_error(&mut tried)
+    TriedRecord::first_error(&mut tried)
 }

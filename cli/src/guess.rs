@@ -63,7 +63,7 @@ impl Attempt {
 
     fn settings(&self, processor: &str) -> String {
         let mut lines = processor.to_owned();
-        if let Some(names) = unread_fields(&self.tried) {
+        if let Some(names) = unread_fields(self.tried.iter().flat_map(|record| &record.unread)) {
             lines += &format!("  # a guess; it does not read: {names}");
         }
         let share = |count: usize| format!("{count} of the first {} records", self.tried.len());

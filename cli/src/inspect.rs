@@ -72,7 +72,7 @@ pub fn inspect(args: &InspectArgs) -> Result<()> {
         );
     }
     terminal::heading(format!("{} ({})", args.output.display(), recipe_core::config::spelled(&manifest.format)))?;
-    crate::run::summary(&manifest, &args.output)?;
+    line(crate::summary(&manifest, &args.output))?;
     if args.verify {
         line(format!("  verified {} against the manifest's hashes", counted(manifest.files.len() as u64, "file")))?;
     }

@@ -4,7 +4,6 @@ use recipe_core::registry::EntryKind;
 use serde_json::{Value, json};
 
 use crate::args::ListArgs;
-use crate::changes::usage;
 use crate::terminal::{self, line};
 
 /// An option's values, or else its type, from its JSON Schema.
@@ -24,16 +23,16 @@ fn choices(schema: &Value) -> String {
 }
 
 pub fn list(args: &ListArgs) -> Result<()> {
-    let mut registry = args.plugins.registry()?;
-    if let Some(recipe) = args.recipe.as_ref().map(|file| Recipe::load(file, &[])).transpose()? {
-        recipe.plugins.iter().try_for_each(|path| registry.load(&recipe.resolve(path)).map(drop)).map_err(usage)?;
-    }
+    let recipe = args.recipe.as_ref().map(|file| Recipe::load(file, &[])).transpose()?;
+    let registry = args.plugins.registry(recipe.as_ref())?;
     if args.json {
         let entries = registry.entries().iter().map(|entry| json!({"name": entry.name, "kind": entry.kind().to_string(), "origin": entry.origin(), "about": entry.about, "options": entry.options}));
         return terminal::json(&entries.collect());
     }
     let mut kind = EntryKind::Processor;
-    for entry in registry.entries() {
+    let mut entries = Vec::from_iter(registry.entries());
+    entries.sort_by_key(|entry| entry.kind());
+    for entry in entries {
         if entry.kind() != std::mem::replace(&mut kind, entry.kind()) {
             line("\nSteps, for `steps:`\n")?;
         }

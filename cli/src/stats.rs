@@ -2,18 +2,18 @@
 
 use anyhow::Result;
 use recipe_core::lengths::LengthSummary;
-use recipe_core::pipeline::Progress;
 use recipe_core::show::grouped;
 use serde_json::json;
 
 use crate::args::StatsArgs;
-use crate::run::{fate, with_bar};
+use crate::run::{options_for, with_bar};
+use crate::summary::fate;
 use crate::terminal::{self, line, percent};
 
 pub fn stats(args: &StatsArgs) -> Result<()> {
-    let (recipe, progress) = (args.changes.load(&args.recipe)?, Progress::default());
-    let threads = args.threads.map_or(0, usize::from);
-    let inputs = with_bar(&progress, || recipe_core::pipeline::stats(&recipe, threads, &progress))?;
+    let recipe = args.changes.load(&args.recipe)?;
+    let options = options_for(&recipe, args.threads)?;
+    let inputs = with_bar(&options.progress, || recipe_core::pipeline::stats(&recipe, &options))?;
     if args.json {
         let inputs =
             inputs.iter().map(|input| json!({"name": input.name, "records": input.records, "lengths": input.lengths}));

@@ -8,22 +8,28 @@ use recipe_core::pipeline::{Job, Stage, on_threads};
 use serde_json::json;
 
 use crate::args::{Scheduler, SubmitArgs};
+use crate::embedding::{EMBEDDING, registry_with};
 use crate::terminal;
 
 /// The command that every task starts with. The recipe is checked first, so that a mistake costs no queue time.
 fn command(job: &SubmitArgs) -> Result<Vec<String>> {
     let recipe = job.changes.load(&job.recipe)?;
-    on_threads(0, || Job::new(&recipe)?.load_evaluation())?;
+    let registry = registry_with(&recipe.scripts(), 0)?;
+    on_threads(0, || Job::with_registry(&recipe, registry)?.load_evaluation())?;
     let text = |path: &Path| {
         path.to_str().map(String::from).with_context(|| format!("the path {} is not UTF-8", path.display()))
     };
-    let start = [
-        text(&std::env::current_exe()?)?,
-        "run".into(),
-        text(&std::path::absolute(&job.recipe)?)?,
-        format!("--threads={}", job.threads),
-    ];
-    Ok(start.into_iter().chain(job.changes.to_arguments()).chain(job.overwrite.then(|| "--overwrite".into())).collect())
+    let program = match EMBEDDING.get() {
+        Some(embedding) => embedding.command.clone(),
+        None => vec![text(&std::env::current_exe()?)?],
+    };
+    let start = ["run".into(), text(&std::path::absolute(&job.recipe)?)?, format!("--threads={}", job.threads)];
+    Ok(program
+        .into_iter()
+        .chain(start)
+        .chain(job.changes.to_arguments())
+        .chain(job.overwrite.then(|| "--overwrite".into()))
+        .collect())
 }
 
 fn stages(job: &SubmitArgs) -> [(&'static str, u32); 4] {

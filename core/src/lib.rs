@@ -20,6 +20,8 @@ pub mod config;
 #[cfg(feature = "engine")]
 mod decode;
 #[cfg(feature = "engine")]
+pub mod errors;
+#[cfg(feature = "engine")]
 mod exec;
 #[cfg(feature = "engine")]
 mod hub;

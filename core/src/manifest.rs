@@ -53,7 +53,7 @@ pub(crate) fn is_inside(path: impl AsRef<Path>) -> bool {
 }
 
 /// Hashes are XXH3-128, in hexadecimal.
-pub(crate) fn hash(bytes: impl AsRef<[u8]>) -> String {
+pub fn hash(bytes: impl AsRef<[u8]>) -> String {
     format!("{:032x}", xxh3_128(bytes.as_ref()))
 }
 
@@ -95,6 +95,9 @@ pub struct Fingerprints {
     /// The indexes of the outputs that dedup is against.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier: Vec<FileHash>,
+    /// The steps and processors that the caller has added, such as Python's. None is one that cannot be told from another.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub functions: BTreeMap<String, Option<String>>,
 }
 
 /// All that the output's bytes depend on.
@@ -140,6 +143,17 @@ impl Identity {
         identity
     }
 
+    pub(crate) fn has_opaque_function(&self) -> bool {
+        self.fingerprints.functions.values().any(Option::is_none)
+    }
+
+    /// Whether all is the same but the code of functions. Whoever edits one and runs again wants the new rows.
+    pub(crate) fn is_but_for_functions(&self, other: &Self) -> bool {
+        let mut other = other.clone();
+        other.fingerprints.functions.clone_from(&self.fingerprints.functions);
+        *self == other
+    }
+
     /// What differs from `old`, in words.
     pub fn changes_since(&self, old: &Self) -> Vec<String> {
         if (&self.version, self.results_version) != (&old.version, old.results_version) {
@@ -171,6 +185,9 @@ impl Identity {
         changes.extend(
             files_before.keys().filter(|name| !files_now.contains_key(*name)).map(|name| format!("{name} is gone")),
         );
+        for (name, code) in &now.functions {
+            changes.extend((before.functions.get(name) != Some(code)).then(|| format!("the {name} changed")));
+        }
         changes.extend((now.tokenizer != before.tokenizer).then(|| "the tokenizer changed".into()));
         changes.extend((now.template != before.template).then(|| "the chat template changed".into()));
         changes.extend((changes.is_empty() && self != old).then(|| "an input's commit on the hub changed".into()));
@@ -290,6 +307,14 @@ pub struct Manifest {
     pub target: Target,
     pub format: OutputFormat,
     pub columns: Vec<String>,
+    /// These three are for a collator and a trainer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pad_token_id: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub is_causal: Option<bool>,
+    /// Python without which a trainer would render the rows otherwise than the recipe does.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub before_training: String,
     pub records: Records,
     #[serde(default)]
     pub inputs: Vec<InputSummary>,

@@ -10,8 +10,8 @@ pub use crate::exec::{Progress, RunOptions, Stage, stats};
 use crate::manifest::Manifest;
 pub use crate::resolve::{ChatTokenizer, Job, each_text};
 pub use crate::stream::EngineHost;
-pub use crate::threads::on_threads;
-pub use crate::trial::{TextUse, TriedRecord};
+pub use crate::threads::{cores, on_threads};
+pub use crate::trial::{ChatEncoder, Checked, EncodedChat, TextUse, TriedRecord};
 
 pub enum Outcome {
     /// The output is whole.
@@ -28,10 +28,10 @@ pub enum Outcome {
 
 /// Runs a recipe, or resumes it. The bytes written depend on the recipe, its files and the version alone.
 pub fn run(recipe: &Recipe, options: &RunOptions) -> Result<Outcome> {
-    on_threads(options.threads, || {
+    options.on_threads(|| {
         options.progress.start("loading", 0);
         let saved = || options.joins().then(|| saved_plan(recipe)).flatten();
-        let (job, plan) = rayon::join(|| Job::new(recipe), || Plan::new(recipe, saved()));
+        let (job, plan) = rayon::join(|| options.job(recipe), || Plan::new(recipe, saved()));
         let (mut job, plan) = (job?, plan?);
         for input in 0..recipe.input.len() {
             job.check_text_is_read(input, plan.sources_of(input).map(Ok))?;

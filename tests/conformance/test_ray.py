@@ -9,11 +9,10 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from conftest import BUILD, SAMPLES
+from conftest import SAMPLES, files, wait_for
 
 # Ray stays on 127.0.0.1 only in its single-machine mode, where `ray start` adds no node. So the second one is
 # started as Ray's own `cluster_utils` starts nodes.
@@ -28,21 +27,10 @@ time.sleep(600)
 """
 
 
-def files(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
 def kill(node):
     with suppress(ProcessLookupError):
         os.killpg(node.pid, signal.SIGKILL)
     node.wait()
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 180
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def test_losing_a_node_changes_no_byte(work, monkeypatch):
@@ -55,8 +43,12 @@ def test_losing_a_node_changes_no_byte(work, monkeypatch):
     (cached / f"trees/{commit}.json").write_text('{"files": {"tokenizer.json": {}}}')
     hub = {"HF_HUB_CACHE": str(work.folder / "hub"), "HF_HUB_OFFLINE": "1"}
     tokenizer = {"path": "o/m", "revision": commit}
-    recipe = work.recipe(records, "pt", tokenizer, dedup="exact", shuffle=True, unit_size="100KB")
-    subprocess.run([BUILD / "recipe", "run", recipe, "--output", "expected"], env=os.environ | hub, check=True)
+    Path("checks.py").write_text(
+        "import recipe_rs\nodd = recipe_rs.step(lambda r: r['text'][-1] in '13579', name='odd')"
+    )
+    keys = {"plugins": ["checks.py"], "steps": ["odd"], "dedup": "exact", "shuffle": True, "unit_size": "100KB"}
+    recipe, wheel = work.recipe(records, "pt", tokenizer, **keys), [sys.executable, "-m", "recipe_rs"]
+    subprocess.run([*wheel, "run", recipe, "--output", "expected"], env=os.environ | hub, check=True)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "disabled"}
     for name, value in (settings | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}).items():
@@ -85,7 +77,7 @@ def test_losing_a_node_changes_no_byte(work, monkeypatch):
         ]
         start("head.log", "-m", "ray.scripts.scripts", "start", *head)
         second = start("second.log", "-c", SECOND_NODE, address)
-        submit = [BUILD / "recipe", "submit", "ray", recipe, "--output=out", "--workers=16", f"--address={address}"]
+        submit = [*wheel, "submit", "ray", recipe, "--output=out", "--workers=16", f"--address={address}"]
         run = subprocess.Popen([*submit, f"--python={sys.executable}"], env=os.environ | hub, start_new_session=True)
         stack.callback(kill, run)
         wait_for(lambda: any(Path("out/.work").glob("encode-*")) or run.poll() is not None)
@@ -94,4 +86,6 @@ def test_losing_a_node_changes_no_byte(work, monkeypatch):
         assert run.wait(timeout=300) == 0
 
     assert files(Path("out")) == files(Path("expected"))
-    assert json.loads(Path("out/manifest.json").read_text())["rows"] == len(records)
+    assert json.loads(Path("out/manifest.json").read_text())["rows"] == sum(
+        int(each["text"][-1]) % 2 for each in records
+    )

@@ -200,5 +200,6 @@ def test_the_tutorial_ends_in_a_training_step(work, monkeypatch):
         if language == "sh":
             subprocess.run(["sh", "-ec", block], check=True)
     names = {}
-    exec(next(each.removeprefix("python") for each in blocks if each.startswith("python")), names)  # noqa: S102
-    assert names["trainer"].state.global_step == 1
+    for block in (each.removeprefix("python") for each in blocks if each.startswith("python")):
+        exec(block, names)  # noqa: S102
+        assert names.pop("trainer").state.global_step == 1

@@ -114,7 +114,7 @@ fn nothing_that_is_redacted_reaches_any_file() {
         {"role": "user", "content": "Write to li@example.com"},
         {"role": "assistant", "tool_calls": [{"type": "function", "function": call}]},
         {"role": "tool", "content": "sent from 8.8.4.4"},
-        {"role": "assistant", "content": [{"type": "text", "text": "To li@example.com: ", "weight": 0}, {"type": "text", "text": "done"}]},
+        {"role": "assistant", "content": [{"type": "text", "text": "To li@example.com:", "weight": 0}, {"type": "text", "text": " done"}]},
     ]);
     let dir = Dir::with([
         json!({"id": "13800138000", "talk": messages, "owner": {"card": "11010519491231002X"}}),
@@ -138,7 +138,7 @@ fn nothing_that_is_redacted_reaches_any_file() {
     }
     let shown = &dir.turns(input)[0];
     assert!(shown.contains(r#"{"to": "[EMAIL]", "phone": "[PHONE]", "copies": 2}"#), "{shown}");
-    assert!(shown.ends_with("To [EMAIL]: ⟦done⟧"), "{shown}");
+    assert!(shown.ends_with("To [EMAIL]:⟦ done⟧"), "{shown}");
 }
 
 #[test]

@@ -161,7 +161,7 @@ fn ids_equal_the_librarys() {
             let text = dice.join(&PARTS, if round % 100 == 0 { 900 } else { 16 });
             let edges: Vec<usize> =
                 (0..=text.len()).filter(|at| text.is_char_boundary(*at) && dice.below(9) == 0).collect();
-            let trained: Vec<_> = edges.chunks_exact(2).map(|pair| pair[0]..pair[1]).collect();
+            let trained: Vec<_> = edges.as_chunks::<2>().0.iter().map(|pair| pair[0]..pair[1]).collect();
             for (spelled, as_text) in [(Spelled::Parsed, false), (Spelled::Text, true)] {
                 let mut ids = Vec::new();
                 encoder.encode(&text, spelled, &trained, &mut ids).unwrap();
@@ -185,7 +185,7 @@ fn a_token_is_trained_exactly_if_it_holds_a_trained_byte() {
         let edges: Vec<usize> =
             (0..=text.len()).filter(|at| text.is_char_boundary(*at) && dice.below(5) == 0).collect();
         let (trained, mut tokens, mut start) =
-            (edges.chunks_exact(2).map(|pair| pair[0]..pair[1]).collect::<Vec<_>>(), Vec::new(), 0);
+            (edges.as_chunks::<2>().0.iter().map(|pair| pair[0]..pair[1]).collect::<Vec<_>>(), Vec::new(), 0);
         encoder.encode(&text, Spelled::Parsed, &trained, &mut tokens).unwrap();
         for token in tokens {
             let end = start + tokenizer.display_bytes(token).len();
@@ -225,7 +225,7 @@ fn a_long_text_that_threads_share_has_the_ids_and_mask_of_its_parts() {
         std::iter::repeat_with(|| dice.join(&PARTS, 50)).take(14_000).collect::<String>().replace('<', "");
     assert!(text.len() > 1 << 20);
     let edges: Vec<usize> = (0..text.len()).step_by(40_009).filter(|at| text.is_char_boundary(*at)).collect();
-    let trained: Vec<_> = edges.chunks_exact(2).map(|pair| pair[0]..pair[1]).collect();
+    let trained: Vec<_> = edges.as_chunks::<2>().0.iter().map(|pair| pair[0]..pair[1]).collect();
     for (name, (tokenizer, reference), _) in tokenizers() {
         let mut tokens = Vec::new();
         Encoder::new(&tokenizer).encode(&text, Spelled::Text, &trained, &mut tokens).unwrap();

@@ -7,6 +7,7 @@ mod copies;
 mod crawls;
 mod curating;
 mod earlier_runs;
+mod embedding;
 mod encoding;
 mod files;
 mod guessing;

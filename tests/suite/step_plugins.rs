@@ -39,7 +39,7 @@ fn batches_are_the_same_on_any_number_of_threads_and_in_a_preview() {
 #[test]
 fn what_a_step_puts_in_a_record_is_accounted_for() {
     let mut spare = chat(&["user: Hi", "assistant: Hello"])["messages"].clone();
-    spare[1]["skip_loss_maybe"] = json!("later");
+    spare[1]["skip_loss_maybe"] = json!(true);
     let dir = Dir::with([
         json!({"messages": chat(&["user: a", "assistant: b"])["messages"], "spare": spare, "order": "copy"}),
     ]);

@@ -166,7 +166,7 @@ impl Borrowed<'_> {
             refusal((self.host.conversation)(self.host.context, &lent, flags, &mut raw, &mut weights))?;
             Ok(Chat {
                 text: FROM_HOST.text(raw.text).unwrap_or_default().to_owned(),
-                trained: raw.trained.get().chunks_exact(2).map(|span| span[0]..span[1]).collect(),
+                trained: raw.trained.get().as_chunks::<2>().0.iter().map(|span| span[0]..span[1]).collect(),
                 tokens: raw.tokens.get().to_vec(),
                 weights: weights.get().to_vec(),
                 lost_reasoning: raw.lost_reasoning != 0,

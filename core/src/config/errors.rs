@@ -64,6 +64,7 @@ impl Origin {
         };
         match self.overridden.iter().find(|set| names(key).starts_with(&names(set))) {
             Some(set) => RecipeError(format!("{problem}\n  note: `{set}` was set on the command line")),
+            None if self.text.is_empty() => self.error_at(None, &problem),
             None => self.error_at(yaml::locate(&self.text, &path), &problem),
         }
     }

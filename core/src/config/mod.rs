@@ -7,6 +7,7 @@ mod quantity;
 mod short;
 mod yaml;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -18,6 +19,7 @@ pub use quantity::{Count, Portion, Size};
 pub(crate) use short::{expand_step_options, schema, widen_step_options};
 
 use crate::decode::read_text;
+use crate::registry::is_script;
 
 /// Where a recipe came from.
 #[derive(Clone, Debug, Default)]
@@ -28,6 +30,17 @@ pub struct Origin {
     pub base: PathBuf,
     /// The keys that flags have set, which have no line to show.
     overridden: Vec<String>,
+    /// Names such as `<DataFrame>` that an input or the tokenizer has for its `path`, each with the file or folder that
+    /// holds it this time. The output depends on the name and the content alone.
+    pub stand_ins: BTreeMap<String, PathBuf>,
+    /// In place of Parquet, where neither the recipe nor its target names a format.
+    pub usual_format: Option<OutputFormat>,
+}
+
+impl Origin {
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
 }
 
 /// How often an input can be repeated.
@@ -59,16 +72,25 @@ impl Recipe {
         }
         let text = read_text(file).map_err(|error| RecipeError(format!("{error:#}")))?;
         let base = file.parent().unwrap_or(Path::new("")).to_owned();
-        Self::build(Origin { name: file.display().to_string(), text, base, overridden: Vec::new() }, overrides)
+        Self::build(Origin { name: file.display().to_string(), text, base, ..Origin::default() }, overrides)
     }
 
     /// A recipe from its text, with paths relative to `base`.
     pub fn parse(text: &str, base: &Path) -> Result<Self, RecipeError> {
-        Self::build(Origin { name: "recipe".into(), text: text.into(), base: base.into(), overridden: Vec::new() }, &[])
+        Self::build(Origin { name: "recipe".into(), text: text.into(), base: base.into(), ..Origin::default() }, &[])
     }
 
-    fn build(mut origin: Origin, overrides: &[Override]) -> Result<Self, RecipeError> {
-        let mut value = yaml::parse(&origin.text).map_err(|(at, problem)| origin.error_at(at, &problem))?;
+    /// A recipe that has no text, with paths relative to the current folder.
+    pub fn from_keys(keys: &[Override]) -> Result<Self, RecipeError> {
+        Self::of_value(Origin { name: "recipe".into(), ..Origin::default() }, Value::Object(Default::default()), keys)
+    }
+
+    fn build(origin: Origin, overrides: &[Override]) -> Result<Self, RecipeError> {
+        let value = yaml::parse(&origin.text).map_err(|(at, problem)| origin.error_at(at, &problem))?;
+        Self::of_value(origin, value, overrides)
+    }
+
+    fn of_value(mut origin: Origin, mut value: Value, overrides: &[Override]) -> Result<Self, RecipeError> {
         if !value.is_object() {
             return Err(origin.error("", "a recipe is a map with the keys input, tokenizer, processor and output"));
         }
@@ -97,6 +119,23 @@ impl Recipe {
     /// A path in the recipe, as the current folder sees it.
     pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
         self.origin.base.join(path)
+    }
+
+    /// Each path takes the place of one input and keeps its settings; further paths share the last one's.
+    pub fn replace_inputs(&mut self, paths: &[String]) {
+        let Some(last) = self.input.last().filter(|_| !paths.is_empty()).cloned() else { return };
+        self.input.resize(paths.len(), last);
+        for (input, path) in self.input.iter_mut().zip(paths) {
+            input.path.clone_from(path);
+            if self.origin.base.join(path).is_file() {
+                (input.revision, input.subset, input.split) = (None, None, None);
+            }
+        }
+    }
+
+    /// The plugins that are written in Python.
+    pub fn scripts(&self) -> Vec<PathBuf> {
+        self.plugins.iter().map(|name| self.resolve(name)).filter(|file| is_script(file)).collect()
     }
 
     fn check_values(&self) -> Result<(), RecipeError> {

@@ -2,17 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Error, Result, anyhow, bail};
+use anyhow::{Error, Result, bail};
 use regex::Regex;
 
-use super::options::RunOptions;
+use super::options::{RunOptions, Stage};
 use super::plan::Plan;
+use crate::errors::ErrorKind;
 use crate::manifest::{Identity, MANIFEST, Manifest, REJECTS, REPORT};
 use crate::store::{load, names};
 
 pub fn stale(path: &Path, what: &str, changes: &[String]) -> Error {
     let shown: String = changes.iter().take(8).map(|change| format!("\n  - {change}")).collect();
-    anyhow!("{} holds {what}:{shown}\n  help: add --overwrite to replace it, or choose another output", path.display())
+    let help = "add --overwrite to replace it, or choose another output";
+    ErrorKind::OutputExists.error(format!("{} holds {what}:{shown}\n  help: {help}", path.display()))
 }
 
 /// Whether a manifest that cannot be loaded was ours. Other programs have files of that name, and so have later versions.
@@ -40,10 +42,9 @@ pub fn up_to_date(
         let Some(name) = names(path).into_iter().find(|name| !is_hidden(name) && !holds_nothing(name)) else {
             return Ok(None);
         };
-        bail!(
-            "{} holds {name}, which no finished run wrote\n  help: choose a new or empty folder; this one is never cleared",
-            path.display()
-        );
+        let help = "choose a new or empty folder; this one is never cleared";
+        let problem = format!("{} holds {name}, which no finished run wrote\n  help: {help}", path.display());
+        return Err(ErrorKind::OutputExists.error(problem));
     }
     let manifest = match Manifest::load(path) {
         Ok(manifest) => manifest,
@@ -58,6 +59,11 @@ pub fn up_to_date(
     }
     let mut identity = identity.clone();
     identity.fingerprints.inputs = plan.fingerprints(|file| plan.files[file].read_hash())?;
+    // Only a worker of the last stage can come after the run that it belongs to.
+    let is_unsure = identity.has_opaque_function() && options.stage != Some(Stage::Write);
+    if identity.is_but_for_functions(&manifest.identity) && (is_unsure || manifest.identity != identity) {
+        return Ok(None);
+    }
     if manifest.identity != identity {
         let changes = identity.changes_since(&manifest.identity);
         return if options.overwrite { Ok(None) } else { Err(stale(path, "another output", &changes)) };

@@ -13,6 +13,8 @@ use super::notices::notices;
 use super::options::Stage;
 use super::receipt::{Receipt, Seen, Written, add_inputs};
 use super::tasks::Tasks;
+use crate::errors::ErrorKind;
+use crate::layout::Layout;
 use crate::lengths::limits;
 use crate::manifest::{
     FORMAT_VERSION, FileHash, Histogram, Identity, MANIFEST, Manifest, REJECTS, REPORT, Records, add_counts, hash,
@@ -25,6 +27,7 @@ use crate::show::report;
 use crate::steps::Scores;
 use crate::store::HashedFile;
 use crate::stream::rejects::{first_of_each_reason, renumber};
+use crate::targets::before_training;
 use crate::write::{Format, OutputSchema, SplitFiles};
 
 /// A finished task.
@@ -48,6 +51,9 @@ pub fn finish(tasks: &mut Tasks) -> Result<Box<Manifest>> {
         target: table.target,
         format: table.format,
         columns: table.outputs.iter().map(|output| output.name.clone()).collect(),
+        pad_token_id: job.model.as_ref().map(|_| table.pad_id),
+        is_causal: Some(table.layout == Layout::Causal),
+        before_training: String::new(),
         records: Default::default(),
         inputs: Vec::new(),
         notes: Default::default(),
@@ -73,6 +79,7 @@ pub fn finish(tasks: &mut Tasks) -> Result<Box<Manifest>> {
         tasks.folder.abandon()?;
         return Err(error);
     }
+    manifest.before_training = job.advise(&manifest, before_training);
     manifest.notices = notices(job, &table, &manifest, &tasks.plan.passed_over);
 
     let samples = written.iter().flat_map(|(_, task)| &task.samples).collect_vec();
@@ -262,7 +269,9 @@ fn check_usable(manifest: &Manifest, table: &OutputSchema, rejects: &[serde_json
         let first = first
             .map(|first| format!("\n  note: {}:{}: {}", text(&first["file"]), first["line"], text(&first["message"])));
         let cut = if totals.dropped_tokens > 0 { ", and `drop_last` left out the only row" } else { "" };
-        bail!("no row was kept: {} records read{reasons}{cut}{}", records.read, first.unwrap_or_default());
+        let problem =
+            format!("no row was kept: {} records read{reasons}{cut}{}", records.read, first.unwrap_or_default());
+        return Err(ErrorKind::Data.error(problem));
     }
     let has_loss = table
         .columns

@@ -114,6 +114,7 @@ impl Folder {
                 return Ok(Claim::Ours(shared.into()));
             }
             let Some(alone) = take(if options.is_one_of_many() { Holder::LoneWorker } else { Holder::Run })? else {
+                options.progress.go_on()?;
                 options.progress.start("waiting for another run", 0);
                 std::thread::sleep(std::time::Duration::from_millis(20));
                 continue;
@@ -170,12 +171,14 @@ impl Folder {
             }
             return Ok(Some(manifest));
         }
-        if is_foreign && !options.overwrite {
+        let is_earlier_try = self.claimed().is_some_and(|other| self.identity.is_but_for_functions(&other));
+        if is_foreign && !is_earlier_try && !options.overwrite {
             let changes = self.claimed().map(|other| self.identity.changes_since(&other));
             let changes = changes.unwrap_or_else(|| vec![format!("its {CLAIM} is damaged, or another version's")]);
             return Err(stale(&self.path, "another run's unfinished work", &changes));
         }
-        self.clear(|name| is_foreign || name.starts_with(UNFINISHED))?;
+        let starts_over = is_foreign || self.identity.has_opaque_function();
+        self.clear(|name| starts_over || name.starts_with(UNFINISHED))?;
         store(&self.work.join(CLAIM), &Claimed { identity: self.identity.clone(), plan })?;
         Ok(None)
     }

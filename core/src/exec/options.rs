@@ -2,7 +2,14 @@
 
 use std::sync::Arc;
 
+use anyhow::Result;
+
 use super::progress::Progress;
+use crate::config::Recipe;
+use crate::errors::ErrorKind;
+use crate::registry::Registry;
+use crate::resolve::Job;
+use crate::threads::on_threads;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
@@ -33,10 +40,25 @@ pub struct RunOptions {
     pub stage: Option<Stage>,
     /// As worker I of N, do only every Nth task.
     pub worker: Option<(usize, usize)>,
+    /// Shows how far the run is, and cancels it.
     pub progress: Arc<Progress>,
+    /// The processors and steps that the recipe can name, beside its `plugins`. None is those that are linked in.
+    pub registry: Option<Registry>,
 }
 
 impl RunOptions {
+    pub(crate) fn job(&self, recipe: &Recipe) -> Result<Job> {
+        Job::with_registry(recipe, self.registry.clone().unwrap_or_else(Registry::linked))
+    }
+
+    /// Whatever error the work ends in once it is cancelled, that is the reason.
+    pub(crate) fn on_threads<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        on_threads(self.threads, work).map_err(|error| match self.progress.go_on() {
+            Ok(()) => error,
+            Err(cancelled) => ErrorKind::Cancelled.error(cancelled.to_string()),
+        })
+    }
+
     pub(crate) fn is_one_of_many(&self) -> bool {
         self.stage.is_some() || self.worker.is_some()
     }

@@ -227,9 +227,11 @@ impl Plan {
     }
 
     fn cut_into_units(&mut self, unit_bytes: u64) -> Result<()> {
-        let packed: u64 = self.files.iter().filter(|file| file.source.is_packed()).map(|file| file.bytes_of(0)).sum();
-        let packed_unit_bytes = (packed / UNITS_OF_PACKED_FILES).max(SMALLEST_UNIT).min(unit_bytes);
-        let size_for = |file: &PlannedFile| if file.source.is_packed() { packed_unit_bytes } else { unit_bytes };
+        // Data from a notebook too, so that little is lost when a run with slow steps is interrupted.
+        let is_spread = |file: &PlannedFile| file.source.is_packed() || file.source.is_stand_in();
+        let spread: u64 = self.files.iter().filter(|file| is_spread(file)).map(|file| file.bytes_of(0)).sum();
+        let spread_unit_bytes = (spread / UNITS_OF_PACKED_FILES).max(SMALLEST_UNIT).min(unit_bytes);
+        let size_for = |file: &PlannedFile| if is_spread(file) { spread_unit_bytes } else { unit_bytes };
         let outcomes: Vec<Result<()>> = self.files.par_iter_mut().map(|file| file.cut(size_for(file))).collect();
         outcomes.into_iter().collect::<Result<()>>()?;
 
@@ -254,7 +256,7 @@ impl Plan {
         let Some(Clash { place, .. }) = error.downcast_ref() else { return error };
         let (file, line) = (&self.files[place.file], place.line);
         match file.lines_before(place.part) {
-            Ok(before) => error.context(format!("{}:{}", file.source.path.display(), before + line)),
+            Ok(before) => error.context(format!("{}:{}", file.source.shown(), before + line)),
             Err(_) => error,
         }
     }

@@ -34,6 +34,7 @@ impl Reader {
         pieces: &[Piece],
     ) -> Result<Option<((NumberedBatch, Piece), usize)>> {
         while let Some(&piece) = pieces.get(self.parts.len()) {
+            progress.go_on()?;
             let file = &workers.plan.files[piece.file];
             let part = &file.parts[piece.part];
             let (request, batches) = self.open.get_or_insert_with(|| {

@@ -29,7 +29,7 @@ pub fn run_stages(job: &Job, plan: &Plan, folder: Folder, options: &RunOptions) 
     if options.stage == Some(Stage::Plan) {
         return Ok(Ending::Partial { stage: Stage::Plan, tasks: plan.units.len(), done: 0 });
     }
-    let mut tasks = Tasks::new(job, plan, folder);
+    let mut tasks = Tasks::new(job, plan, folder, options.progress.clone());
     each_stage(&mut tasks, options).map_err(|error| tasks.folder.after_failure(plan.locate(error)))
 }
 
@@ -69,6 +69,7 @@ fn each_stage(tasks: &mut Tasks, options: &RunOptions) -> Result<Ending> {
             return Ok(Ending::Partial { stage, tasks: sizes.len(), done: ours.len() });
         }
     }
+    options.progress.go_on()?;
     options.progress.start("finishing", 0);
     Ok(Ending::Published { manifest: finish(tasks)?, tasks_skipped })
 }

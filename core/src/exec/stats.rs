@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use anyhow::Result;
 
 use super::flow::{self, Task};
+use super::options::RunOptions;
 use super::plan::{Piece, Plan};
 use super::progress::Progress;
 use super::reader::Reader;
@@ -15,8 +16,7 @@ use crate::config::{OnError, Recipe, Target};
 use crate::lengths::limits;
 use crate::manifest::InputSummary;
 use crate::read::NumberedBatch;
-use crate::resolve::Job;
-use crate::threads::{locked, on_threads};
+use crate::threads::locked;
 
 struct CountTask<'j> {
     workers: &'j Workers<'j>,
@@ -70,12 +70,12 @@ fn measuring(recipe: &Recipe) -> Recipe {
 }
 
 /// The lengths of each input's samples, and what each usual `max_length` would lose. Nothing is written.
-/// `threads` is 0 for one on each core.
-pub fn stats(recipe: &Recipe, threads: usize, progress: &Progress) -> Result<Vec<InputSummary>> {
+pub fn stats(recipe: &Recipe, options: &RunOptions) -> Result<Vec<InputSummary>> {
     let (limits, recipe) = (limits(recipe.max_length.map(usize::from)), &measuring(recipe));
-    on_threads(threads, || {
+    let progress = &*options.progress;
+    options.on_threads(|| {
         progress.start("loading", 0);
-        let (job, plan) = rayon::join(|| Job::new(recipe), || Plan::new(recipe, None));
+        let (job, plan) = rayon::join(|| options.job(recipe), || Plan::new(recipe, None));
         let (job, plan) = (&job?, &plan?);
         progress.start("count", (0..plan.units.len()).map(|unit| plan.bytes_of(unit)).sum());
         let (workers, seen) = (&Workers::new(job, plan, limits.clone()), &Mutex::default());

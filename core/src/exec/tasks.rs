@@ -1,6 +1,7 @@
 //! Which tasks each stage of a run has, and which of them are done and sound.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use rayon::prelude::*;
@@ -8,6 +9,7 @@ use rayon::prelude::*;
 use super::folder::Folder;
 use super::options::Stage;
 use super::plan::{Piece, Plan};
+use super::progress::Progress;
 use super::receipt::{PartRead, Receipt};
 use crate::read::Digest;
 use crate::resolve::Job;
@@ -18,13 +20,14 @@ pub struct Tasks<'a> {
     pub job: &'a Job,
     pub plan: &'a Plan,
     pub folder: Folder,
+    progress: Arc<Progress>,
     /// The tasks that this process has done or checked.
     sound: BTreeSet<(Stage, usize)>,
 }
 
 impl<'a> Tasks<'a> {
-    pub fn new(job: &'a Job, plan: &'a Plan, folder: Folder) -> Self {
-        Self { job, plan, folder, sound: BTreeSet::new() }
+    pub fn new(job: &'a Job, plan: &'a Plan, folder: Folder, progress: Arc<Progress>) -> Self {
+        Self { job, plan, folder, progress, sound: BTreeSet::new() }
     }
 
     /// The bytes that each task of a stage reads. The stage before it must be done.
@@ -69,7 +72,8 @@ impl<'a> Tasks<'a> {
     }
 
     pub fn spools(&self) -> Result<Spools> {
-        Ok(Spools::open((0..self.plan.units.len()).map(|unit| self.folder.task(Stage::Encode, unit)).collect())?)
+        let folders = (0..self.plan.units.len()).map(|unit| self.folder.task(Stage::Encode, unit));
+        Ok(Spools::open(folders.collect(), self.progress.clone())?)
     }
 
     /// For each unit, the lines of its file that lie before it. `receipts` are those of all units.

@@ -59,7 +59,7 @@ impl<'j> Workers<'j> {
         let (mut worker, started) = (taken.unwrap_or_else(|| Worker::new(self.job)), Instant::now());
         let processed = self.records(&mut worker, batch, piece);
         // One that has failed may hold notes of its batch.
-        *locked(slot) = Some(worker).filter(|_| processed.is_ok());
+        *locked(slot) = processed.is_ok().then_some(worker);
         let in_time = batch.size() as f64 * TIME_FOR_BATCH.div_duration_f64(started.elapsed());
         self.batch_bytes.store(in_time as usize, Relaxed);
         processed

@@ -35,6 +35,7 @@ impl Task for WriteTask<'_> {
     type Encoded = EncodedBlock;
 
     fn read(&self) -> Result<Option<(Vec<Pick>, usize)>> {
+        self.progress.go_on()?;
         let (mut picks, mut batch, mut bytes) = (locked(&self.picks), Vec::new(), 0);
         while bytes < BATCH_BYTES
             && let Some(pick) = picks.next().transpose()?

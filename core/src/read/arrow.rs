@@ -16,7 +16,7 @@ use itertools::Itertools;
 use super::arrow_slices::{Slices, Stretch};
 use super::batch::Batches;
 use super::columns::{Columns, FileColumns};
-use super::source::{Request, Source};
+use super::source::{Cut, Part, Request, Source};
 use super::stream;
 
 const CONTINUES: [u8; 4] = [0xFF; 4];
@@ -33,6 +33,15 @@ struct Reader {
     is_stream: bool,
     slices: Option<Slices>,
     request: Request,
+}
+
+struct Message {
+    offset: u64,
+    description: Buffer,
+    body: Stretch,
+    body_length: u64,
+    /// None for a dictionary.
+    rows: Option<u64>,
 }
 
 fn bytes_at(file: &Stretch, offset: u64, length: u64) -> Result<Buffer> {
@@ -63,7 +72,7 @@ impl Reader {
         let file = Stretch::whole(file, length);
         let (start, end) = (bytes_at(&file, 0, 6)?, bytes_at(&file, length.saturating_sub(10), 10)?);
         let is_stream = start[..] != *b"ARROW1";
-        let (schema, offsets) = if is_stream {
+        let (schema, mut offsets): (_, VecDeque<u64>) = if is_stream {
             // A stream that stops between two batches would look whole.
             ensure!(start[..4] == CONTINUES && end[2..] == END_OF_STREAM, CUT_SHORT);
             let (description, next) = message_at(&file, 0)?;
@@ -79,6 +88,12 @@ impl Reader {
                 blocks.map(|block| block.offset() as u64).collect(),
             )
         };
+        if let Some(Part { bytes, cut: Cut::Batches }) = &request.part {
+            if is_stream {
+                offsets[0] = offsets[0].max(bytes.start);
+            }
+            offsets.retain(|offset| bytes.contains(offset));
+        }
         Ok(Self {
             file,
             schema: schema.into(),
@@ -90,23 +105,34 @@ impl Reader {
         })
     }
 
+    fn next_message(&mut self) -> Result<Option<Message>> {
+        let Some(offset) = self.offsets.pop_front() else { return Ok(None) };
+        let (description, body_start) = message_at(&self.file, offset)?;
+        if description.is_empty() && self.is_stream {
+            return Ok(None);
+        }
+        let message = arrow_ipc::root_as_message(&description).map_err(damaged)?;
+        let (body_length, rows) =
+            (message.bodyLength() as u64, message.header_as_record_batch().map(|batch| batch.length()));
+        let body = self.file.part(body_start, body_length).context(CUT_SHORT)?;
+        let next = body_start + body_length;
+        if self.is_stream
+            && self.request.part.as_ref().is_none_or(|part| part.cut != Cut::Batches || next < part.bytes.end)
+        {
+            self.offsets.push_back(next);
+        }
+        Ok(Some(Message { offset, description, body, body_length, rows: rows.map(|rows| rows as u64) }))
+    }
+
     fn next(&mut self) -> Result<Option<RecordBatch>> {
         loop {
             if let Some(slice) = self.slices.as_mut().map(Slices::next).transpose()?.flatten() {
                 return Ok(Some(slice));
             }
             self.slices = None;
-            let Some(offset) = self.offsets.pop_front() else { return Ok(None) };
-            let (description, body_start) = message_at(&self.file, offset)?;
-            if description.is_empty() && self.is_stream {
-                return Ok(None);
-            }
+            let Some(Message { description, body, body_length, .. }) = self.next_message()? else { return Ok(None) };
             let message = arrow_ipc::root_as_message(&description).map_err(damaged)?;
-            let (body_length, version) = (message.bodyLength() as u64, &message.version());
-            let body = self.file.part(body_start, body_length).context(CUT_SHORT)?;
-            if self.is_stream {
-                self.offsets.push_back(body_start + body_length);
-            }
+            let version = &message.version();
             self.request.progress.fetch_add(body_length, Ordering::Relaxed);
             let whole_body = || bytes_at(&body, 0, body_length);
             if let Some(dictionary) = message.header_as_dictionary_batch() {
@@ -127,6 +153,32 @@ impl Reader {
             }
         }
     }
+}
+
+/// None if it cannot be cut: a batch may need any dictionary before it.
+pub fn parts(source: &Source, bytes: u64, size: u64) -> Result<Option<Vec<Part>>> {
+    let (mut reader, mut parts) = (Reader::new(source, &Request::default())?, Vec::new());
+    let (mut start, mut previous) = (0, None);
+    while let Some(Message { offset, rows, .. }) = reader.next_message()? {
+        if rows.is_none() || Some(offset) <= previous {
+            return Ok(None);
+        }
+        if previous.is_some() && offset / size > start / size {
+            parts.push(Part { bytes: start..offset, cut: Cut::Batches });
+            start = offset;
+        }
+        previous = Some(offset);
+    }
+    parts.push(Part { bytes: start..bytes, cut: Cut::Batches });
+    Ok(Some(parts))
+}
+
+pub fn rows_in(source: &Source, part: &Part) -> Result<u64> {
+    let (mut reader, mut rows) = (Reader::new(source, &Request { part: Some(part.clone()), ..Request::default() })?, 0);
+    while let Some(message) = reader.next_message()? {
+        rows += message.rows.unwrap_or(0);
+    }
+    Ok(rows)
 }
 
 pub fn open(source: &Source, request: &Request) -> Result<Batches> {

@@ -201,7 +201,7 @@ impl Layout<'_> {
 
     fn column(&mut self, field: &Field) -> Result<Column> {
         let (data_type, has_nulls) = (field.data_type(), self.has_nulls.pop_front().context(DAMAGED)?);
-        let validity = if *data_type == DataType::Null { None } else { Some(self.bits()?).filter(|_| has_nulls) };
+        let validity = if *data_type == DataType::Null { None } else { has_nulls.then_some(self.bits()?) };
         let values = match data_type {
             DataType::Null => Values::Null,
             DataType::Boolean => Values::Bits(self.bits()?),

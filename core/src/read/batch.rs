@@ -23,7 +23,7 @@ pub struct Item<'a> {
 }
 
 impl<'a> Item<'a> {
-    pub(super) fn new(line: u64, value: Result<Value<'a>, Reject>) -> Self {
+    pub(crate) fn new(line: u64, value: Result<Value<'a>, Reject>) -> Self {
         Self { line, value, nulls_removed: false, has_bytes: false, unloaded: &[] }
     }
 }

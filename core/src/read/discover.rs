@@ -26,6 +26,13 @@ pub struct Listing {
 }
 
 impl Listing {
+    /// The caller has written the file, so none of the input's keys about files apply.
+    pub(crate) fn of_stand_in(name: &str, file: &Path) -> Self {
+        let input = Input { format: format_of(&file.to_string_lossy()), ..Input::default() };
+        let files = vec![FoundFile { name: name.to_owned(), path: file.to_owned() }];
+        Self { input, files, repo: None, passed_over: Vec::new() }
+    }
+
     pub fn commit(&self) -> Option<String> {
         self.repo.as_ref().map(|repo| repo.commit.clone())
     }

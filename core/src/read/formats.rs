@@ -53,6 +53,7 @@ impl Source {
             InputFormat::Json if json::is_lines(self)? => stream::cut_at_lines(self, bytes, even_size),
             InputFormat::Lines => stream::cut_at_lines(self, bytes, even_size),
             InputFormat::Parquet => parquet::parts(self, bytes, even_size),
+            InputFormat::Arrow => Ok(arrow::parts(self, bytes, even_size)?.unwrap_or(whole)),
             _ => Ok(whole),
         })
     }
@@ -61,6 +62,7 @@ impl Source {
     pub fn lines_in(&self, part: &Part) -> Result<u64> {
         guarded(&self.path, || match &part.cut {
             Cut::RowGroups(groups) => parquet::rows_in(self, groups.clone()),
+            Cut::Batches => arrow::rows_in(self, part),
             Cut::Lines | Cut::Whole => stream::lines_in(self, part),
         })
     }

@@ -27,6 +27,21 @@ pub struct Source {
     pub sheet: Option<String>,
 }
 
+impl Source {
+    pub(crate) fn is_stand_in(&self) -> bool {
+        self.name.starts_with('<') && !self.path.ends_with(&self.name)
+    }
+
+    /// As an error names it.
+    pub(crate) fn shown(&self) -> String {
+        if self.name.starts_with("hf://") || self.is_stand_in() {
+            self.name.clone()
+        } else {
+            self.path.display().to_string()
+        }
+    }
+}
+
 /// serde's own form of a path fails on a name that is not UTF-8.
 pub(crate) mod any_path {
     use std::ffi::OsString;
@@ -56,6 +71,8 @@ pub enum Cut {
     Whole,
     Lines,
     RowGroups(Range<usize>),
+    /// The Arrow batches that start in its bytes.
+    Batches,
 }
 
 impl Part {

@@ -127,7 +127,7 @@ impl<R: BufRead> Cutter<R> {
             self.pass(length, None)?;
         } else {
             let fits = length <= LARGEST_RECORD as u64;
-            self.pass(length, Some(&mut batch.bytes).filter(|_| fits))?;
+            self.pass(length, fits.then_some(&mut batch.bytes))?;
             batch.places.push(Place { line, block: fits.then_some(head.end..batch.bytes.len()), head });
         }
         // A wrong length shows here, and the page that it has cut must not be used.

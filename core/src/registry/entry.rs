@@ -1,4 +1,5 @@
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::example::Shape;
 use crate::mapping::Ranking;
@@ -8,9 +9,10 @@ use crate::step::{BadOption, Setup, StepInstance};
 type CreateProcessor = dyn Fn(&serde_json::Value, &dyn Vocabulary) -> Result<Box<dyn Instance>, String> + Send + Sync;
 type CreateStep = dyn Fn(&serde_json::Value, &mut dyn Setup) -> Result<Box<dyn StepInstance>, BadOption> + Send + Sync;
 
+#[derive(Clone)]
 pub(super) enum Create {
-    Processor(Box<CreateProcessor>),
-    Step(Box<CreateStep>),
+    Processor(Arc<CreateProcessor>),
+    Step(Arc<CreateStep>),
 }
 
 /// Each has its own names.
@@ -26,6 +28,19 @@ impl std::fmt::Display for EntryKind {
     }
 }
 
+/// Describes a step or a processor that a program makes while it runs.
+pub struct Added {
+    pub name: String,
+    pub about: String,
+    /// The JSON Schema of its options.
+    pub options: serde_json::Value,
+    /// The script that holds it, if a recipe names one under `plugins`.
+    pub file: Option<PathBuf>,
+    /// Changes whenever its results may. With none, no earlier work is reused.
+    pub fingerprint: Option<String>,
+}
+
+#[derive(Clone)]
 pub struct Entry {
     pub name: String,
     pub about: String,
@@ -37,6 +52,8 @@ pub struct Entry {
     /// It takes pairs, and the engine's options for making them of scored replies stand among its own.
     pub(crate) takes_ranking: bool,
     pub(crate) replaces_built_in: bool,
+    /// That of [`Added`], if it was.
+    pub(crate) fingerprint: Option<Option<String>>,
     pub(super) create: Create,
 }
 
@@ -51,6 +68,7 @@ impl Entry {
             tokenizes: false,
             takes_ranking: false,
             replaces_built_in: false,
+            fingerprint: None,
             create,
         }
     }
@@ -63,11 +81,11 @@ impl Entry {
         create: Box<CreateProcessor>,
     ) -> Self {
         let takes_ranking = takes == Shape::Pair && Ranking::add_to_schema(&mut options);
-        Self { tokenizes, takes_ranking, ..Self::new(name_and_about, options, Create::Processor(create)) }
+        Self { tokenizes, takes_ranking, ..Self::new(name_and_about, options, Create::Processor(create.into())) }
     }
 
     pub(super) fn of_step(name_and_about: (&str, &str), options: serde_json::Value, create: Box<CreateStep>) -> Self {
-        Self::new(name_and_about, options, Create::Step(create))
+        Self::new(name_and_about, options, Create::Step(create.into()))
     }
 
     pub fn kind(&self) -> EntryKind {

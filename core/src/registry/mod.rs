@@ -15,29 +15,90 @@ use anyhow::{Context, Result, anyhow, bail};
 
 pub(crate) use checks::check_rows;
 use entry::Create;
-pub use entry::{Entry, EntryKind};
+pub use entry::{Added, Entry, EntryKind};
 
 use crate::config::{expand_step_options, nearest, widen_step_options};
-use crate::processor::{Factory, Instance, Vocabulary, catch_panic};
-use crate::step::{BadOption, Setup, StepFactory, StepInstance};
+use crate::example::Shape;
+use crate::processor::{Factory, Instance, Processor, Vocabulary, catch_panic};
+use crate::step::{BadOption, Setup, Step, StepFactory, StepInstance};
 
+/// Whether a plugin is written in Python.
+pub fn is_script(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending == "py")
+}
+
+#[derive(Clone)]
 pub struct Registry {
     entries: Vec<Entry>,
 }
 
+fn processor_entry(factory: &Factory) -> Entry {
+    let Factory { name, about, tokenizes, takes, schema, create } = *factory;
+    Entry::of_processor((name, about), schema(), tokenizes, takes, Box::new(create))
+}
+
+fn step_entry(StepFactory { name, about, schema, create, .. }: &StepFactory) -> Entry {
+    Entry::of_step((name, about), schema(), Box::new(*create))
+}
+
 impl Registry {
+    pub fn empty() -> Self {
+        Self { entries: Vec::new() }
+    }
+
     /// The processors and steps that `register!` linked into this program.
     pub fn linked() -> Self {
-        let entry = |factory: &Factory| {
-            let Factory { name, about, tokenizes, takes, schema, create } = *factory;
-            Entry::of_processor((name, about), schema(), tokenizes, takes, Box::new(create))
-        };
-        let mut entries: Vec<Entry> = inventory::iter::<Factory>.into_iter().map(entry).collect();
-        for StepFactory { name, about, schema, create, .. } in inventory::iter::<StepFactory> {
-            entries.push(Entry::of_step((name, about), schema(), Box::new(*create)));
-        }
+        let mut entries: Vec<Entry> = inventory::iter::<Factory>.into_iter().map(processor_entry).collect();
+        entries.extend(inventory::iter::<StepFactory>.into_iter().map(step_entry));
         entries.sort_by(|a, b| (a.kind(), &a.name).cmp(&(b.kind(), &b.name)));
         Self { entries }
+    }
+
+    /// Adds a processor to this registry alone. Like any that is added, it takes the place of a linked one of its name.
+    pub fn register<P: Processor>(&mut self) -> Result<()> {
+        self.add(processor_entry(&Factory::of::<P>()))
+    }
+
+    pub fn register_step<S: Step>(&mut self) -> Result<()> {
+        self.add(step_entry(&StepFactory::of::<S>()))
+    }
+
+    /// Adds a processor of raw records that `create` makes from the recipe's options.
+    pub fn add_processor(
+        &mut self,
+        added: Added,
+        create: impl Fn(&serde_json::Value, &dyn Vocabulary) -> Result<Box<dyn Instance>, String> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let entry =
+            Entry::of_processor((&added.name, &added.about), added.options, false, Shape::Raw, Box::new(create));
+        self.add(Entry { library: added.file, fingerprint: Some(added.fingerprint), ..entry })
+    }
+
+    pub fn add_step(
+        &mut self,
+        added: Added,
+        create: impl Fn(&serde_json::Value, &mut dyn Setup) -> Result<Box<dyn StepInstance>, BadOption>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Result<()> {
+        let entry = Entry::of_step((&added.name, &added.about), added.options, Box::new(create));
+        self.add(Entry { library: added.file, fingerprint: Some(added.fingerprint), ..entry })
+    }
+
+    fn add(&mut self, entry: Entry) -> Result<()> {
+        let (kind, name) = (entry.kind(), &entry.name);
+        let replaces_built_in = self.find(kind, name).is_ok_and(|taken| taken.library.is_none());
+        if replaces_built_in {
+            self.entries.retain(|known| known.kind() != kind || known.name != *name);
+        }
+        if let Ok(taken) = self.find(kind, name) {
+            let holder =
+                entry.library.as_ref().map_or("the program".into(), |file| format!("the plugin {}", file.display()));
+            bail!("{holder} has a {kind} `{name}`, but that name is taken ({})", taken.origin());
+        }
+        self.entries.push(Entry { replaces_built_in, ..entry });
+        Ok(())
     }
 
     /// Adds a plugin's processors and steps, and returns the file that `path` led to. Loading runs the library's code.
@@ -60,21 +121,12 @@ impl Registry {
         {
             return Ok(file.to_owned());
         }
+        if is_script(file) {
+            let help = "install the wheel with `pip install recipe-rs`, and use the `recipe` that comes with it";
+            bail!("{} is written in Python, which this build cannot run\n  help: {help}", file.display());
+        }
         for entry in library::load(&real).with_context(|| format!("cannot load the plugin {}", file.display()))? {
-            let kind = entry.kind();
-            let replaces_built_in = self.find(kind, &entry.name).is_ok_and(|taken| taken.library.is_none());
-            if replaces_built_in {
-                self.entries.retain(|known| known.kind() != kind || known.name != entry.name);
-            }
-            if let Ok(taken) = self.find(kind, &entry.name) {
-                bail!(
-                    "the plugin {} has a {kind} `{}`, but that name is taken ({})",
-                    file.display(),
-                    entry.name,
-                    taken.origin()
-                );
-            }
-            self.entries.push(Entry { library: Some(file.to_owned()), replaces_built_in, ..entry });
+            self.add(Entry { library: Some(file.to_owned()), ..entry })?;
         }
         Ok(file.to_owned())
     }

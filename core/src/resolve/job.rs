@@ -11,11 +11,11 @@ use super::earlier::Earlier;
 use super::evaluation::evaluation;
 use super::input::{InputPipeline, processor_of, shared_columns};
 use super::kept::KeptFields;
-use crate::config::{ControlTokens, Overflow, PadTo, Recipe};
+use crate::config::{ControlTokens, Overflow, PadTo, Recipe, TokenizerKeys};
 use crate::manifest::{FileHash, Fingerprints, Identity, InputFingerprint, Manifest, RESULTS_VERSION};
 use crate::pack::isolation;
 use crate::processor::Kind;
-use crate::registry::Registry;
+use crate::registry::{Registry, is_script};
 use crate::select::ContaminationIndex;
 use crate::steps::{Declared, make_all};
 use crate::targets::{Advice, Rendering, output_schema, trainer};
@@ -37,26 +37,39 @@ pub struct Job {
 
 impl Job {
     pub fn new(recipe: &Recipe) -> Result<Self> {
-        let mut registry = Registry::linked();
+        Self::with_registry(recipe, Registry::linked())
+    }
+
+    /// The recipe's `plugins` are added to the registry.
+    pub fn with_registry(recipe: &Recipe, mut registry: Registry) -> Result<Self> {
         let mut plugins = Vec::new();
         for (index, name) in recipe.plugins.iter().enumerate() {
             let file = registry
                 .load(&recipe.resolve(name))
                 .map_err(|error| recipe.error(&format!("plugins[{index}]"), error))?;
-            plugins.push(FileHash::of(&file, name)?);
+            // A script's functions have fingerprints of their own, which also cover what it imports.
+            if !is_script(&file) {
+                plugins.push(FileHash::of(&file, name)?);
+            }
         }
         let mut declared = Declared::default();
         for (named, key) in (0..recipe.input.len()).map(|input| processor_of(recipe, input)) {
             let entry =
                 registry.get(&named.name).map_err(|error| recipe.error(&format!("{key}.{}", named.name), error))?;
-            declared.notices.extend(entry.replacement());
+            declared.note_use(entry);
             ensure!(
                 !entry.tokenizes || recipe.tokenizer.is_some(),
                 recipe.error(&key, format!("missing key `tokenizer`, which {} needs", entry.label()))
             );
         }
         let kept = KeptFields::new(recipe)?;
-        let load = |keys| ChatTokenizer::load(keys, &recipe.origin.base, recipe.control_tokens == ControlTokens::Parse);
+        let load = |keys: &TokenizerKeys| {
+            let mut keys = keys.clone();
+            if let Some(folder) = recipe.origin.stand_ins.get(&keys.path) {
+                (keys.path, keys.revision) = (folder.to_string_lossy().into_owned(), None);
+            }
+            ChatTokenizer::load(&keys, &recipe.origin.base, recipe.control_tokens == ControlTokens::Parse)
+        };
         let model = recipe
             .tokenizer
             .as_ref()
@@ -183,6 +196,7 @@ impl Job {
             plugins: self.plugins.clone(),
             earlier: self.earlier.iter().map(Earlier::fingerprint).collect(),
             step_files: self.declared.files.clone(),
+            functions: self.declared.functions.clone(),
         };
         Ok(Identity {
             version: env!("CARGO_PKG_VERSION").into(),
@@ -204,13 +218,16 @@ impl Job {
 
     /// Whether the recipe renders chats otherwise than the tokenizer's own files would.
     pub(crate) fn changes_template(&self) -> bool {
-        let is_changed =
-            |keys: &crate::config::TokenizerKeys| keys.chat_template.is_some() || !keys.template_args.is_empty();
+        let is_changed = |keys: &TokenizerKeys| keys.chat_template.is_some() || !keys.template_args.is_empty();
         self.recipe.tokenizer.as_ref().is_some_and(is_changed)
     }
 
     /// The lines that load this output in its trainer.
     pub(crate) fn loading_lines(&self, manifest: &Manifest) -> String {
+        self.advise(manifest, trainer(self.table.target).lines)
+    }
+
+    pub(crate) fn advise(&self, manifest: &Manifest, lines: fn(&Advice) -> String) -> String {
         let folder = self.recipe.resolve(&self.recipe.output.path);
         // The trainer loads the tokenizer's own EOS, whatever the recipe calls one.
         let own_eos =
@@ -228,6 +245,6 @@ impl Job {
             .filter(|_| self.recipe.tokenizer.as_ref().is_some_and(|keys| keys.chat_template.is_some()));
         let template = template.and_then(|model| model.templates.settings.sources.get("default")).map(String::as_str);
         let rendering = Rendering { other_stop: stop.as_deref(), is_changed: self.changes_template(), template };
-        (trainer(self.table.target).lines)(&Advice::new(&self.table, manifest, &folder, rendering))
+        lines(&Advice::new(&self.table, manifest, &folder, rendering))
     }
 }

@@ -13,6 +13,9 @@ use crate::step::{AnyShape, ProseFinder};
 
 /// `key` is the input's in the recipe.
 pub fn list(recipe: &Recipe, key: &str, input: &Input) -> Result<Listing> {
+    if let Some(file) = recipe.origin.stand_ins.get(&input.path) {
+        return Ok(Listing::of_stand_in(&input.path, file));
+    }
     let listing = discover(input, &recipe.origin.base, Some(&recipe.resolve(&recipe.output.path)));
     listing.map_err(|error| {
         if input.path.starts_with("hf://") { error } else { recipe.error(&format!("{key}.path"), error).into() }

@@ -15,6 +15,7 @@ use super::likeness::Wording;
 use super::picks::Pick;
 use super::saved::SavedRecord;
 use super::spool::{Entry, INDEX, MEETING_KEYS, MeetingKey, OVERLAPS, ROWS, WORDINGS};
+use crate::exec::Progress;
 use crate::processor::Rows;
 
 /// Each has several files open, and 64 threads must do with 256.
@@ -28,20 +29,22 @@ pub struct Spools {
     rows_before: Vec<u64>,
     /// The rows in runs of whole records, one for each thread that works on them.
     pub(super) stretches: Vec<Range<u64>>,
+    /// Every pass of the select stage reads here, so this is where it hears of a cancel.
+    progress: Arc<Progress>,
 }
 
 impl Spools {
-    pub fn open(folders: Vec<PathBuf>) -> io::Result<Self> {
-        Self::new(folders, 0)
+    pub fn open(folders: Vec<PathBuf>, progress: Arc<Progress>) -> io::Result<Self> {
+        Self::new(folders, 0, progress)
     }
 
     /// The records of earlier runs and then these, for dedup alone.
     pub fn after(&self, saved_parts: &[PathBuf]) -> io::Result<Self> {
-        Self::new([saved_parts, &self.folders].concat(), saved_parts.len())
+        Self::new([saved_parts, &self.folders].concat(), saved_parts.len(), self.progress.clone())
     }
 
-    fn new(folders: Vec<PathBuf>, saved_parts: usize) -> io::Result<Self> {
-        let mut spools = Self { folders, saved_parts, rows_before: vec![0], stretches: Vec::new() };
+    fn new(folders: Vec<PathBuf>, saved_parts: usize, progress: Arc<Progress>) -> io::Result<Self> {
+        let mut spools = Self { folders, saved_parts, rows_before: vec![0], stretches: Vec::new(), progress };
         for unit in 0..spools.units() {
             let size = if unit < saved_parts { size_of::<SavedRecord>() } else { size_of::<Entry>() };
             spools
@@ -123,7 +126,8 @@ impl Spools {
                 )
             })
         };
-        self.units_of(&rows).map(of_unit).flatten_ok().map(|entry| entry?).take((rows.end - rows.start) as usize)
+        let entries = self.units_of(&rows).map(of_unit).flatten_ok();
+        entries.map(|entry| self.progress.go_on().and(entry?)).take((rows.end - rows.start) as usize)
     }
 
     /// Visits a share of the meeting keys. The stretches together visit each once.
@@ -143,7 +147,7 @@ impl Spools {
             for key in
                 read_items::<MeetingKey>(&path, place(rows.start))?.take((place(rows.end) - place(rows.start)) as usize)
             {
-                let key = key?;
+                let key = self.progress.go_on().and(key)?;
                 visit(MeetingKey { row: before + key.row, ..key })?;
             }
         }
@@ -180,6 +184,7 @@ pub struct SpoolReader<'s> {
 
 impl SpoolReader<'_> {
     fn read(&mut self, unit: usize, name: &'static str, offset: u64, into: &mut [u8]) -> io::Result<()> {
+        self.spools.progress.go_on()?;
         if self.open.get(name).is_none_or(|(open, _)| *open != unit) {
             self.open.remove(name);
             self.open.insert(name, (unit, File::open(self.spools.file(unit, name))?));

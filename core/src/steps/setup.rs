@@ -1,5 +1,6 @@
 //! Makes the steps that a recipe names, and notes what they declare.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use crate::config::{Named, Recipe, RecipeError};
 use crate::decode::read_text;
 use crate::hub::{Repo, RepoKind};
 use crate::manifest::FileHash;
-use crate::registry::{EntryKind, Registry};
+use crate::registry::{Entry, EntryKind, Registry};
 use crate::step::{Gauge, GaugeId, Setup};
 
 /// By all the steps of a recipe.
@@ -19,6 +20,16 @@ pub struct Declared {
     pub files: Vec<FileHash>,
     pub gauges: Vec<Gauge>,
     pub notices: Vec<String>,
+    pub functions: BTreeMap<String, Option<String>>,
+}
+
+impl Declared {
+    pub fn note_use(&mut self, entry: &Entry) {
+        self.notices.extend(entry.replacement());
+        if let Some(fingerprint) = &entry.fingerprint {
+            self.functions.insert(format!("{} `{}`", entry.kind(), entry.name), fingerprint.clone());
+        }
+    }
 }
 
 struct RecipeSetup<'a> {
@@ -42,7 +53,7 @@ pub fn make_all(
     for (index, Named { name, options }) in list.iter().enumerate() {
         let key = format!("{list_key}[{index}].{name}");
         let entry = registry.find(EntryKind::Step, name).map_err(|error| recipe.error(&key, error))?;
-        declared.notices.extend(entry.replacement());
+        declared.note_use(entry);
         let mut setup = RecipeSetup { recipe, label: format!("{prefix}{name}_{}", index + 1), declared };
         let instance = registry
             .create_step(name, options, &mut setup)

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, Write};
 
-use anyhow::anyhow;
 use serde_json::json;
 
 use super::staged::Staged;
 use crate::chat::TEMPLATE_UNUSABLE;
 use crate::config::OnError;
+use crate::errors::{ErrorKind, Place};
 use crate::example::Ledger;
 use crate::manifest::Records;
 use crate::processor::{Record, Reject, Verdict};
@@ -27,20 +27,22 @@ pub fn is_fatal(job: &Job, reject: &Reject) -> bool {
 
 /// The error with which it does.
 pub fn error(job: &Job, input: usize, source: &Source, line: u64, reject: &Reject) -> anyhow::Error {
-    let file = if source.name.starts_with("hf://") { source.name.clone() } else { source.path.display().to_string() };
+    let file = source.shown();
     let is_one_of_many = source.name != job.recipe.input[input].path;
-    match reject.verdict {
+    let message = match reject.verdict {
         Verdict::Failed if reject.reason == TEMPLATE_UNUSABLE => {
-            job.recipe.error("tokenizer.chat_template", reject).into()
+            return job.recipe.error("tokenizer.chat_template", reject).into();
         }
-        Verdict::Failed => anyhow!("{file}:{line}: {reject}"),
+        Verdict::Failed => format!("{file}:{line}: {reject}"),
         _ if is_one_of_many && reject.reason == "missing_field" && holds_no_data(source) => {
             let help =
                 "if it is not data, leave it out with a glob in `path`; if it is, map its fields under `fields:`";
-            anyhow!("{file}: no record of this file has a known field ({})\n  help: {help}", reject.message)
+            format!("{file}: no record of this file has a known field ({})\n  help: {help}", reject.message)
         }
-        _ => anyhow!("{file}:{line}: {reject}\n  help: to set such records aside, add `on_error: skip`"),
-    }
+        _ => format!("{file}:{line}: {reject}\n  help: to set such records aside, add `on_error: skip`"),
+    };
+    let kind = if reject.verdict == Verdict::Failed { ErrorKind::Function } else { ErrorKind::Data };
+    kind.error_at(Place { file, line, reason: reject.reason.to_string() }, message)
 }
 
 /// The start of a record's text, by which a reader can tell which it was. `item` reads it anew.

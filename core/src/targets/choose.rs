@@ -48,7 +48,7 @@ pub fn output_schema(
         layout: Layout::of(&columns),
         outputs: Vec::new(),
         target,
-        format: recipe.output.format.or(own_format).unwrap_or(OutputFormat::Parquet),
+        format: recipe.output.format.or(own_format).or(recipe.origin.usual_format).unwrap_or(OutputFormat::Parquet),
         packed: recipe.pack.is_some(),
         padding: recipe.pad.map(|keys| Padding::new(&keys, recipe.max_length.map(usize::from))),
         batch: recipe.pad.filter(|keys| keys.to == PadTo::Longest).map_or(1, |keys| keys.batch.get()),

@@ -14,3 +14,4 @@ mod verl;
 
 pub use advice::{Advice, Rendering};
 pub use choose::{output_schema, trainer};
+pub use trl::before_training;

@@ -3,6 +3,7 @@
 use super::advice::Advice;
 use super::trainer::{Columns, Offer, Trainer};
 use super::transformers;
+use crate::config::Target;
 use crate::layout::Layout;
 use crate::shapes::{BEYOND_MESSAGES, TOOLS_OUTSIDE_MESSAGES};
 
@@ -18,17 +19,33 @@ fn columns(offer: &Offer) -> Columns {
 fn lines(advice: &Advice) -> String {
     let uncut = |name: &str| trainer(advice, name, ", max_length=None", "");
     let (is_packed, is_padded) = (advice.schema.packed, advice.schema.padding.is_some());
-    advice.python(&transformers::weighted(advice).unwrap_or_else(|| match advice.schema.layout {
+    let trainer = transformers::weighted(advice).unwrap_or_else(|| match advice.schema.layout {
         Layout::Causal if is_packed && advice.has("seq_lengths") => {
             trainer(advice, "SFT", ", max_length=None, packing=False, padding_free=True", "")
         }
         Layout::Causal if !is_packed && !is_padded => uncut("SFT"),
         Layout::Reward => uncut("Reward"),
-        Layout::Preference => advice.stop_line() + &uncut("DPO"),
-        Layout::Prompt => rendered_prompts(advice) + &trainer(advice, "GRPO", "", "reward_funcs=reward, "),
-        Layout::Other if advice.has("completion") && advice.has("label") => advice.stop_line() + &uncut("KTO"),
+        Layout::Preference => uncut("DPO"),
+        Layout::Prompt => trainer(advice, "GRPO", "", "reward_funcs=reward, "),
+        Layout::Other if is_unpaired(advice) => uncut("KTO"),
         Layout::Causal | Layout::Other => transformers::trainer(advice),
-    }))
+    });
+    advice.python(&(before_training(advice) + &trainer))
+}
+
+fn is_unpaired(advice: &Advice) -> bool {
+    advice.has("completion") && advice.has("label")
+}
+
+/// The lines that make a trainer which renders for itself do so as the recipe does.
+pub fn before_training(advice: &Advice) -> String {
+    match advice.schema.layout {
+        _ if advice.schema.target != Target::Trl => String::new(),
+        Layout::Preference => advice.stop_line(),
+        Layout::Other if is_unpaired(advice) => advice.stop_line(),
+        Layout::Prompt => rendered_prompts(advice),
+        _ => String::new(),
+    }
 }
 
 fn trainer(advice: &Advice, name: &str, settings: &str, more: &str) -> String {

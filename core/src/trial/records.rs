@@ -1,5 +1,7 @@
 //! Tries an input's first records and writes nothing: for `check`, `preview` and `new`.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use itertools::Itertools;
 use serde::Serialize;
@@ -35,6 +37,22 @@ pub struct TriedRecord {
     /// Its processor made a random choice.
     #[serde(skip)]
     pub(crate) used_seed: bool,
+}
+
+impl TriedRecord {
+    /// That with which a run would stop.
+    pub fn first_error(tried: &mut [Self]) -> Result<()> {
+        tried.iter_mut().find_map(|record| record.error.take()).map_or(Ok(()), Err)
+    }
+
+    /// Those that are left out, the commonest reason first.
+    pub fn by_reason(tried: &[Self]) -> Vec<Vec<&Self>> {
+        let mut by_reason: BTreeMap<(&str, &str), Vec<&Self>> = BTreeMap::new();
+        for record in tried.iter().filter(|record| !record.reason.is_empty()) {
+            by_reason.entry((record.verdict, &record.reason)).or_default().push(record);
+        }
+        by_reason.into_values().sorted_by_key(|records| std::cmp::Reverse(records.len())).collect()
+    }
 }
 
 impl Job {

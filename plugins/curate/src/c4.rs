@@ -135,7 +135,8 @@ impl C4 {
         if on.curly_bracket && has(b'{', &line) {
             return Err(Reject::dropped("c4.curly_bracket"));
         }
-        Ok(Some(line).filter(|_| !(on.policies && POLICIES.into_iter().any(mentions))))
+        let is_policy = on.policies && POLICIES.into_iter().any(mentions);
+        Ok((!is_policy).then_some(line))
     }
 }
 

@@ -1,9 +1,11 @@
 //! The main text of a page, by dom_smoothie's port of Readability.
 
-use dom_query::Document;
+use std::cell::Cell;
+
+use dom_query::{Document, NodeId};
 use dom_smoothie::{Config, Readability, TextMode};
 use html5ever::tendril::TendrilSink;
-use html5ever::tree_builder::TreeBuilderOpts;
+use html5ever::tree_builder::{Tracer, TreeBuilderOpts};
 use html5ever::{ParseOpts, parse_document};
 use recipe_core::prelude::*;
 use schemars::JsonSchema;
@@ -65,6 +67,18 @@ fn too_large(what: String) -> Reject {
     Reject::dropped("extract.too_large").because(format!("the page is over the limit of {what}"))
 }
 
+/// Counts what the parser holds open. The tree would not show it all: a table puts stray elements before itself.
+#[derive(Default)]
+struct OpenElements(Cell<usize>);
+
+impl Tracer for OpenElements {
+    type Handle = NodeId;
+
+    fn trace_handle(&self, _: &NodeId) {
+        self.0.update(|count| count + 1);
+    }
+}
+
 fn parse(mut html: &str) -> Result<Document, Reject> {
     if html.len() > LARGEST_PAGE {
         return Err(too_large(format!("{} MiB", LARGEST_PAGE >> 20)));
@@ -75,12 +89,12 @@ fn parse(mut html: &str) -> Result<Document, Reject> {
         let end = (PIECE_BYTES..html.len()).find(|end| html.is_char_boundary(*end)).unwrap_or(html.len());
         parser.process(html[..end].into());
         html = &html[end..];
-        // What is open stands last at each level.
-        let document = &parser.tokenizer.sink.sink;
-        if std::iter::successors(Some(document.root()), |node| node.last_child()).nth(DEEPEST).is_some() {
+        let (builder, open) = (&parser.tokenizer.sink, OpenElements::default());
+        builder.trace_handles(&open);
+        if open.0.get() > DEEPEST {
             return Err(Reject::dropped("extract.too_deep").because(format!("its elements nest over {DEEPEST} deep")));
         }
-        if document.tree.len() > MOST_NODES {
+        if builder.sink.tree.len() > MOST_NODES {
             return Err(too_large(format!("{MOST_NODES} nodes")));
         }
     }

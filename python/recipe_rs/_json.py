@@ -1,0 +1,35 @@
+"""Python's values as JSON, which is how they reach the engine."""
+
+from __future__ import annotations
+
+import datetime
+import json
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+def _plain(value: Any) -> Any:
+    pandas = sys.modules.get("pandas")
+    if pandas is not None and (value is pandas.NA or value is pandas.NaT):
+        return None
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if type(value).__name__ in ("Decimal", "UUID"):
+        return str(value)
+    # NumPy's and PyTorch's arrays and numbers.
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, Sequence):
+        return list(value)
+    raise TypeError(f"JSON has no {type(value).__name__}")
+
+
+to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_plain).encode
