@@ -141,9 +141,9 @@ def test_fasttext_labels_and_scores_equal_the_librarys(work, tmp_path, loss, fea
     ]
     dice.shuffle(lessons)
     (tmp_path / "lessons.txt").write_text("".join(f"__label__{label} {text}\n" for label, text in lessons))
-    # On fewer than ten threads, the library leaves part of its first matrix unset.
+    # On fewer than eleven threads, the library leaves part of its first matrix unset.
     model = fasttext.train_supervised(
-        "lessons.txt", loss=loss, lr=0.5, epoch=20, bucket=2000, thread=10, verbose=0, **features
+        "lessons.txt", loss=loss, lr=0.5, epoch=20, bucket=2000, thread=11, verbose=0, **features
     )
     texts = [text for _, text in lessons[:150]] + [
         "",

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
+use recipe_builtin as _;
 use recipe_core::errors::{ErrorKind, place_of};
 use recipe_core::pipeline::Progress;
 use recipe_core::prelude::*;
