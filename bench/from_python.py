@@ -52,7 +52,9 @@ def whole_processes(chats: list[Any], tokenizer: Path, folder: Path, runs: int) 
             sys.exit("the two give other rows")
         print(f"filter {check}: {ours:.2f} s against {theirs:.1f} s, {theirs / ours:.1f}x", flush=True)
     one, every = medians({str(cores): job("recipe", "heavy", "few", cores) for cores in (1, CORES)}, runs).values()
-    print(f"heavy: {one.seconds:.1f} s on one core, {every.seconds:.1f} s on {CORES}, {one.seconds / every.seconds:.2f}x")
+    print(
+        f"heavy: {one.seconds:.1f} s on one core, {every.seconds:.1f} s on {CORES}, {one.seconds / every.seconds:.2f}x"
+    )
     print("peak MB:", *(f"{own_peak_mb(job('recipe', 'light', size, 4)):.0f}" for size in ("usual", "tenfold")))
     imports = {name: Job([sys.executable, "-c", f"import {name}"], folder / name) for name in ("recipe_rs", "datasets")}
     print(*(f"python with {name}: {timing.seconds:.3f} s" for name, timing in medians(imports, runs).items()), sep="\n")

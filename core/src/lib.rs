@@ -26,6 +26,8 @@ mod exec;
 #[cfg(feature = "engine")]
 mod hub;
 #[cfg(feature = "engine")]
+mod images;
+#[cfg(feature = "engine")]
 mod jinja;
 #[cfg(feature = "engine")]
 mod layout;

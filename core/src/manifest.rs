@@ -89,6 +89,11 @@ pub struct Fingerprints {
     pub tokenizer: Option<String>,
     pub template: Option<String>,
     pub plugins: Vec<FileHash>,
+    /// These two are for a run with images: the settings of the model's processor, and all the images that records name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_processor: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub images: Option<String>,
     /// Models and word lists.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub step_files: Vec<FileHash>,
@@ -134,6 +139,7 @@ impl Identity {
     /// As a run knows it before it has read its inputs: with the names and sizes of their files, but no hashes.
     pub(crate) fn before_reading(&self) -> Self {
         let mut identity = self.clone();
+        identity.fingerprints.images = None;
         for file in identity.fingerprints.inputs.iter_mut().flat_map(|input| &mut input.files) {
             // With a `limit` a file has no size here, and its first records are hashed by the plan.
             if file.bytes > 0 {
@@ -189,6 +195,8 @@ impl Identity {
             changes.extend((before.functions.get(name) != Some(code)).then(|| format!("the {name} changed")));
         }
         changes.extend((now.tokenizer != before.tokenizer).then(|| "the tokenizer changed".into()));
+        changes.extend((now.image_processor != before.image_processor).then(|| "the image processor changed".into()));
+        changes.extend((now.images != before.images).then(|| "the images changed, or have moved".into()));
         changes.extend((now.template != before.template).then(|| "the chat template changed".into()));
         changes.extend((changes.is_empty() && self != old).then(|| "an input's commit on the hub changed".into()));
         changes
@@ -299,6 +307,20 @@ pub struct Share {
     pub epochs: f64,
 }
 
+/// What a collator needs to know of an output with images.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ImageSettings {
+    pub processor_class: String,
+    /// The folder or hub id to load the processor from. None if the run was handed one.
+    pub model: Option<String>,
+    pub placeholder: String,
+    pub image_token_id: u32,
+    /// The model's argument that marks image tokens, if it has one.
+    pub type_ids: Option<String>,
+    /// The least and the most.
+    pub pixel_range: Option<[usize; 2]>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
     pub format_version: u32,
@@ -315,6 +337,8 @@ pub struct Manifest {
     /// Python without which a trainer would render the rows otherwise than the recipe does.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub before_training: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub images: Option<ImageSettings>,
     pub records: Records,
     #[serde(default)]
     pub inputs: Vec<InputSummary>,

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import binascii
 import datetime
+import io
 import json
 import os
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+
+def _data_url(content: bytes) -> str:
+    return "data:application/octet-stream;base64," + binascii.b2a_base64(content, newline=False).decode()
 
 
 def _plain(value: Any) -> Any:
@@ -26,7 +32,15 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, bytes):
-        return value.decode()
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return _data_url(value)
+    if type(value).__module__.startswith("PIL.") and hasattr(value, "getexif"):
+        saved = io.BytesIO()
+        # PNG has no CMYK.
+        value.convert("RGB" if value.mode == "CMYK" else value.mode).save(saved, "PNG", exif=value.getexif())
+        return _data_url(saved.getvalue())
     if isinstance(value, Sequence):
         return list(value)
     raise TypeError(f"JSON has no {type(value).__name__}")

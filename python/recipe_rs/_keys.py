@@ -25,6 +25,7 @@ class Keys:
         self.definitions: list[Definition] = []
         #: For a name such as `<DataFrame>`, the file or folder that it means.
         self.stand_ins: dict[str, str] = {}
+        self.tokenizer_object: Any = None
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
 
     def close(self) -> None:
@@ -70,6 +71,8 @@ class Keys:
         if "path" not in keys:
             raise RecipeError("a dict for `input` needs a `path`\n  help: for data, pass a list of records or a frame")
         data = keys["path"]
+        if keys.get("image_root"):
+            keys["image_root"] = self.path(keys["image_root"])
         if _inputs.is_path(data):
             keys["path"] = self.path(data)
         else:
@@ -83,7 +86,7 @@ class Keys:
             return self.path(value) if os.path.exists(value) else os.fspath(value)
         name, folder = self.stand_in(value)
         _transformers.write(value, folder)
-        self.stand_ins[name] = str(folder)
+        self.stand_ins[name], self.tokenizer_object = str(folder), value
         return name
 
     def path(self, value: Any) -> str:

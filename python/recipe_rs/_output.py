@@ -30,6 +30,7 @@ class Output:
         self.was_reused = was_reused
         #: What the command prints at the end of a run, such as the settings for verl or Megatron.
         self.loading_lines = loading_lines
+        self._processor: Any = None
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -95,16 +96,32 @@ class Output:
             return arguments
         if self._has_labelled_ids():
             arguments |= {"packing": False, "dataset_kwargs": {"skip_prepare_dataset": True}}
-        if "query" not in self._own_columns():
+        if "ppo" not in processor and "query" not in self._own_columns():
             arguments["max_length"] = None
         # TRL asks for bf16 unless it is told otherwise, and then refuses to run on a CPU.
         return arguments if torch.accelerator.is_available() else arguments | {"bf16": False}
 
-    def collator(self) -> Collator | None:
-        """Makes batches of rows with ids and labels. For pairs and prompts it is None, which leaves a trainer its own."""
+    def processor(self, given: Any = None) -> Any:
+        """For an output with images, the model's processor or the `given` one, with the run's range of pixels."""
+        from recipe_rs._images import load_processor
+
+        if "images" not in self.manifest:
+            raise Error("this output has no images, and needs the model's tokenizer alone")
+        return load_processor(self.manifest, given or self._processor)
+
+    def collator(self, processor: Any = None) -> Collator | None:
+        """Makes batches of rows with ids and labels, and adds the pixels of any images by the model's `processor`.
+
+        For pairs and prompts it is None, which leaves a trainer its own.
+        """
         if not self._has_labelled_ids():
             return None
-        return Collator(self._own_columns(), self.manifest.get("pad_token_id") or 0)
+        columns, pad_token_id = self._own_columns(), self.manifest.get("pad_token_id") or 0
+        if "images" not in self.manifest:
+            return Collator(columns, pad_token_id)
+        from recipe_rs._images import ImageCollator
+
+        return ImageCollator(columns, pad_token_id, self.manifest["images"], self.processor(processor))
 
     def trainer_class(self, base: Trainer) -> Trainer:
         """`base`, such as SFTTrainer, or for rows with loss weights a subclass whose loss applies them."""

@@ -32,6 +32,7 @@ class Ready(NamedTuple):
     job: _native.Job
     workers: Workers
     is_in_cache: bool
+    tokenizer_object: Any
 
     def wait_for(self, work: Callable[[], str], progress: bool | None = False) -> Any:
         """The engine works on a thread of its own, so that this one can draw the bar and hear of Ctrl-C."""
@@ -93,7 +94,7 @@ def ready(recipe: File, arguments: dict[str, Any], processes: int, limit: int | 
         is_in_cache = keys.choose_cache(file)
         job = _native.Job(file, keys.json(), keys.stand_ins)
         definitions = keys.definitions + [each for script in job.scripts() for each in defined_in(script)]
-        yield Ready(job, stack.enter_context(Workers(definitions, processes)), is_in_cache)
+        yield Ready(job, stack.enter_context(Workers(definitions, processes)), is_in_cache, keys.tokenizer_object)
 
 
 def run(
@@ -134,7 +135,9 @@ def run(
             if not call.is_in_cache:
                 raise
             result = call.wait_for(lambda: job.run(functions, threads, True), progress)
-    return Output(result["folder"], was_reused=result["was_up_to_date"], loading_lines=result["loading_lines"])
+    out = Output(result["folder"], was_reused=result["was_up_to_date"], loading_lines=result["loading_lines"])
+    out._processor = call.tokenizer_object
+    return out
 
 
 def preview(recipe: File = None, /, *, limit: int | None = None, dropped: bool = False, **keys: Any) -> Preview:

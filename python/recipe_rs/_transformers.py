@@ -15,7 +15,7 @@ MODEL_FILES = ("config.json", "generation_config.json")
 
 def write(tokenizer: Any, folder: Path) -> None:
     # A processor holds a tokenizer, and may have a template of its own.
-    template = getattr(tokenizer, "chat_template", None)
+    processor, template = tokenizer, getattr(tokenizer, "chat_template", None)
     tokenizer = getattr(tokenizer, "tokenizer", tokenizer)
     if not hasattr(tokenizer, "backend_tokenizer"):
         problem = f"`tokenizer` takes a path, a hub id or a fast transformers tokenizer, and has got a {type(tokenizer).__name__}"
@@ -32,6 +32,9 @@ def write(tokenizer: Any, folder: Path) -> None:
     folder.mkdir()
     tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
     (folder / "tokenizer_config.json").write_text(json.dumps(config | settings | {"chat_template": template}))
+    if hasattr(processor, "image_processor"):
+        described = json.loads(processor.to_json_string()) | {"processor_class": type(processor).__name__}
+        (folder / "processor_config.json").write_text(json.dumps(described))
     for name in MODEL_FILES:
         if (found := model_file(tokenizer.name_or_path, name)) is not None:
             shutil.copyfile(found, folder / name)

@@ -23,9 +23,9 @@ MARKER = re.compile(r"<[|｜][^<>\s'\"]+>|<[a-z_]+\|>|<(?:start|end)_of_\w+>|\[/
 WORD = re.compile(r"(?:Mine|Theirs)\d+x")
 # The two lists in the manual are the expected results.
 MANUAL = (ROOT / "docs" / "masks.md").read_text()
-REFUSED, NEED_A_STOP = (
+TAKE_PARTS, NEED_A_STOP = (
     set(re.findall(r"`(\w+)`", MANUAL.split(heading)[1].split("\n\n")[0])) & set(TEMPLATES)
-    for heading in ("**Refused.**", "**Need `stop_token`.**")
+    for heading in ("**Take typed parts.**", "**Need `stop_token`.**")
 )
 
 
@@ -46,6 +46,8 @@ def reference(template, record, spans=False):
         each["function"]["arguments"] = json.dumps(each["function"]["arguments"], ensure_ascii=False)
     for attempt in (record, spelled):
         messages = [{key: value for key, value in each.items() if key != "weight"} for each in attempt["messages"]]
+        if any(template == TEMPLATES[name] for name in TEMPLATES if original(name) in TAKE_PARTS):
+            messages = [each | {"content": [{"type": "text", "text": each["content"]}]} for each in messages]
         try:
             texts, marked = render_jinja_template(
                 [messages],
@@ -183,9 +185,6 @@ def test_template(work, name):
         return work.preview(list(CONVERSATIONS.values()), {"sft": {"reasoning": "whole"}}, keys, on_error="skip")
 
     done = preview()
-    if original(name) in REFUSED:
-        assert done.returncode == 2 and "the chat template cannot be used" in done.stderr
-        return
     if name in NEED_A_STOP:
         assert done.returncode == 2 and "stop_token" in done.stderr
         keys["stop_token"] = "<|user|>"
@@ -202,6 +201,5 @@ def test_template(work, name):
     assert {"one round", "twelve rounds", "emoji", "spaces around", "role names in the text", "long texts"} <= kept
 
 
-def test_the_matrix_is_wide_and_nearly_all_of_it_works():
+def test_the_matrix_is_wide():
     assert len(CONVERSATIONS) >= 40 and len(TEMPLATES) >= 200
-    assert len(REFUSED) <= 0.05 * len(ORIGINALS)

@@ -13,6 +13,7 @@ mod files;
 mod guessing;
 mod hub;
 mod hub_faults;
+mod images;
 mod importing;
 mod judged;
 mod layouts;

@@ -29,7 +29,7 @@ pub fn checkout() -> Dir {
 #[test]
 fn every_bundled_recipe_runs_and_keeps_its_records() {
     let results = checkout().call("run recipes --json").ok();
-    assert_eq!(results.lines().count(), 18);
+    assert_eq!(results.lines().count(), 19);
     for manifest in results.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()) {
         let (records, dropped) = (&manifest["records"], &manifest["records"]["reasons"]["dropped"]);
         let by_choice: u64 =

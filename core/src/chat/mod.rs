@@ -24,6 +24,7 @@ use crate::tokenizer::{Tokenizer, longest_first};
 use prepared::refusal;
 pub use prepared::{Prepared, TEMPLATE_UNUSABLE};
 pub use printed::PrintedKey;
+use render::Renderer;
 use template::Template;
 pub use weights::WeightedSpan;
 
@@ -34,6 +35,7 @@ pub struct Settings {
     pub date: Date,
     pub stop_token: Option<String>,
     pub parse_control_tokens: bool,
+    pub has_images: bool,
 }
 
 /// A tokenizer's templates. Each is compiled and probed when first needed, so pretraining never trips over one.
@@ -97,7 +99,10 @@ impl Templates {
         for (name, value) in arguments {
             env.add_global(name.to_string(), jinja::convert(value, &mut |text| text.into()));
         }
-        Template::new(env, source, self.control_finder(tokenizer)?, tokenizer, self.settings.stop_token.as_deref())
+        let mut renderer = Renderer::new(env, source, self.control_finder(tokenizer)?)
+            .map_err(|error| refusal(&jinja::explain(&error)))?;
+        renderer.has_images = self.settings.has_images;
+        Ok(Template::new(renderer, tokenizer, self.settings.stop_token.as_deref()))
     }
 
     fn template(&self, tokenizer: &Tokenizer, has_tools: bool) -> Result<Option<&Template>, Reject> {

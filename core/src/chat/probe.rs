@@ -91,6 +91,14 @@ impl Prober<'_> {
     }
 
     pub fn learn(&mut self) -> Result<ReplyDelimiters, String> {
+        let prints_text = |prober: &Self| {
+            let rendered = prober.render(&two_rounds(), 2, false);
+            rendered.is_ok_and(|rendered| rendered.text.contains("Zqask") && rendered.text.contains(FIRST_REPLY))
+        };
+        if !prints_text(self) {
+            self.renderer.content_as_parts = true;
+            self.renderer.content_as_parts = prints_text(self);
+        }
         if self.render(&tool_round(1, ""), 2, false).is_err() {
             self.renderer.arguments_as_text = true;
             self.renderer.arguments_as_text = self.render(&tool_round(1, ""), 2, false).is_ok();

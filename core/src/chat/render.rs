@@ -7,6 +7,7 @@ use minijinja::{Environment, Error, Value};
 
 use super::escape::Escaper;
 use super::instrument::{self, Event, Owner};
+use crate::images::marks::{self, Piece};
 use crate::jinja::{self, Dict, List};
 use crate::processor::{Conversation, Message, Role, Value as Json, json_text};
 
@@ -21,6 +22,10 @@ pub struct Renderer {
     pub by_tags: bool,
     /// The template joins tool arguments to text, so it needs them as JSON strings.
     pub arguments_as_text: bool,
+    /// The template prints only content that is a list of typed parts, as some for images do.
+    pub content_as_parts: bool,
+    /// Content may hold the marks of images.
+    pub has_images: bool,
 }
 
 /// Text that an assistant's message printed.
@@ -45,7 +50,15 @@ impl Renderer {
     pub fn new(mut env: Environment<'static>, source: &str, control: Option<AhoCorasick>) -> Result<Self, Error> {
         instrument::add_tests(&mut env);
         env.add_template_owned(NAME, instrument::instrument(source)?)?;
-        Ok(Self { env, source: source.to_owned(), control, by_tags: false, arguments_as_text: false })
+        Ok(Self {
+            env,
+            source: source.to_owned(),
+            control,
+            by_tags: false,
+            arguments_as_text: false,
+            content_as_parts: false,
+            has_images: false,
+        })
     }
 
     /// Whether the template's text has this word. It can read no key or variable that it does not name.
@@ -85,9 +98,25 @@ impl Renderer {
         )
     }
 
+    fn content(&self, message: &Message, escaper: &mut Escaper) -> Value {
+        let mut escaped = |text| if message.is_reply() { escaper.reply(text) } else { escaper.value(text) };
+        let shows_images = self.has_images && marks::has_marks(&message.content);
+        if !shows_images && !self.content_as_parts {
+            return escaped(&message.content);
+        }
+        let pieces = if shows_images { marks::pieces(&message.content) } else { vec![Piece::Text(&message.content)] };
+        let parts = pieces.into_iter().map(|piece| {
+            let entries = match piece {
+                Piece::Text(text) => vec![("type".into(), "text".into()), ("text".into(), escaped(text))],
+                Piece::Image(_) => vec![("type".into(), "image".into())],
+            };
+            Value::from_object(Dict { entries, ..Dict::default() })
+        });
+        Value::from_object(List(parts.collect()))
+    }
+
     fn message(&self, index: usize, message: &Message, escaper: &mut Escaper) -> Value {
-        let content =
-            if message.is_reply() { escaper.reply(&message.content) } else { escaper.value(&message.content) };
+        let content = self.content(message, escaper);
         let role =
             if message.role == Role::Other { escaper.value(&message.other_role) } else { message.role.name().into() };
         let mut entries: Vec<(Value, Value)> = vec![("role".into(), role), ("content".into(), content)];

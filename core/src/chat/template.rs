@@ -1,8 +1,5 @@
 //! One chat template, probed and ready to give text with trained spans.
 
-use aho_corasick::AhoCorasick;
-use minijinja::Environment;
-
 use super::audit::{Finding, Labelled, Part, is_plainly_whole};
 use super::delimiters::ReplyDelimiters;
 use super::escape::unescape;
@@ -31,14 +28,7 @@ pub struct Template {
 }
 
 impl Template {
-    pub fn new(
-        env: Environment<'static>,
-        source: &str,
-        control: Option<AhoCorasick>,
-        tokenizer: &Tokenizer,
-        stop_token: Option<&str>,
-    ) -> Result<Self, Reject> {
-        let mut renderer = Renderer::new(env, source, control).map_err(|error| refusal(&explain(&error)))?;
+    pub fn new(mut renderer: Renderer, tokenizer: &Tokenizer, stop_token: Option<&str>) -> Self {
         let delimiters = Prober { renderer: &mut renderer, tokenizer, stop_token }.learn();
         let mut template = Self {
             renderer,
@@ -81,7 +71,7 @@ impl Template {
             let count = if bos.is_some_and(|bos| text.starts_with(bos)) { 2 } else { 1 };
             template.openers.extend(markers.take(count).map(|(marker, _)| marker.to_owned()));
         }
-        Ok(template)
+        template
     }
 
     pub fn stops(&self) -> Vec<String> {

@@ -87,6 +87,9 @@ pub struct Input {
     pub quoting: Option<bool>,
     /// The sheet of a workbook that has several.
     pub sheet: Option<String>,
+    /// The folder that the paths of images count from. By default, that of the data file.
+    pub image_root: Option<String>,
+    pub images: Option<ImageKeys>,
     /// Read only the first records.
     pub limit: Option<u64>,
     /// What the summary calls this input.
@@ -108,6 +111,21 @@ pub struct Input {
     pub subset: Option<String>,
     /// The split of a hub data set or a folder.
     pub split: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ImageKeys {
+    /// Decode each image whole, which finds damage that its start and end do not show.
+    #[serde(default)]
+    pub verify: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ImageOutput {
+    Paths,
+    Bytes,
 }
 
 impl Input {
@@ -173,6 +191,9 @@ pub struct TokenizerKeys {
     pub mask_token: Option<String>,
     /// Ends a reply where the template writes nothing to end it.
     pub stop_token: Option<String>,
+    /// The range that Qwen's models scale an image into, instead of the model's own.
+    pub min_pixels: Option<NonZeroUsize>,
+    pub max_pixels: Option<NonZeroUsize>,
 }
 
 /// `name: {options}`.
@@ -381,6 +402,8 @@ pub struct Output {
     /// Fields of each record to write beside its rows, and `$input`, `$file` and `$line` for where it came from.
     #[serde(default)]
     pub keep: Vec<KeptField>,
+    /// Write the paths of image files (the default), or their bytes.
+    pub images: Option<ImageOutput>,
     /// Start a new file at about this size.
     #[serde(default = "half_a_gibibyte")]
     pub shard_size: Size,

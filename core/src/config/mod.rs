@@ -35,6 +35,8 @@ pub struct Origin {
     pub stand_ins: BTreeMap<String, PathBuf>,
     /// In place of Parquet, where neither the recipe nor its target names a format.
     pub usual_format: Option<OutputFormat>,
+    /// Records come one by one from the caller, so there is no input to look for images in.
+    pub(crate) has_no_input: bool,
 }
 
 impl Origin {

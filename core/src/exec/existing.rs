@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Error, Result, bail};
 use regex::Regex;
 
+use super::images;
 use super::options::{RunOptions, Stage};
 use super::plan::Plan;
 use crate::errors::ErrorKind;
 use crate::manifest::{Identity, MANIFEST, Manifest, REJECTS, REPORT};
+use crate::resolve::Job;
 use crate::store::{load, names};
 
 pub fn stale(path: &Path, what: &str, changes: &[String]) -> Error {
@@ -29,7 +31,7 @@ fn is_damaged_output(path: &Path) -> bool {
 pub fn up_to_date(
     path: &Path,
     identity: &Identity,
-    plan: &Plan,
+    (job, plan): (&Job, &Plan),
     options: &RunOptions,
 ) -> Result<Option<Box<Manifest>>> {
     if let Some(link) = [path.to_owned(), path.join("data")].iter().find(|link| link.is_symlink() && !link.exists()) {
@@ -59,6 +61,7 @@ pub fn up_to_date(
     }
     let mut identity = identity.clone();
     identity.fingerprints.inputs = plan.fingerprints(|file| plan.files[file].read_hash())?;
+    identity.fingerprints.images = images::of_all(job, plan)?;
     // Only a worker of the last stage can come after the run that it belongs to.
     let is_unsure = identity.has_opaque_function() && options.stage != Some(Stage::Write);
     if identity.is_but_for_functions(&manifest.identity) && (is_unsure || manifest.identity != identity) {

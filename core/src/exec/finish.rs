@@ -9,6 +9,7 @@ use anyhow::{Result, bail};
 use itertools::Itertools;
 use rayon::prelude::*;
 
+use super::images;
 use super::notices::notices;
 use super::options::Stage;
 use super::receipt::{Receipt, Seen, Written, add_inputs};
@@ -21,7 +22,7 @@ use crate::manifest::{
 };
 use crate::processor::Kind;
 use crate::read::Digest;
-use crate::resolve::Job;
+use crate::resolve::{Job, image_settings};
 use crate::select::{INDEX_FOLDER, INDEX_VERSION};
 use crate::show::report;
 use crate::steps::Scores;
@@ -54,6 +55,7 @@ pub fn finish(tasks: &mut Tasks) -> Result<Box<Manifest>> {
         pad_token_id: job.model.as_ref().map(|_| table.pad_id),
         is_causal: Some(table.layout == Layout::Causal),
         before_training: String::new(),
+        images: job.vision().map(|vision| image_settings(&job.recipe, vision)),
         records: Default::default(),
         inputs: Vec::new(),
         notes: Default::default(),
@@ -127,7 +129,9 @@ fn identity(tasks: &Tasks, done: &[Done]) -> Result<Identity> {
         }
     }
     let inputs = tasks.plan.fingerprints(|file| Ok(Digest::of_file(&digests[file])))?;
-    tasks.job.identity(inputs, tasks.plan.evaluation.clone())
+    let mut identity = tasks.job.identity(inputs, tasks.plan.evaluation.clone())?;
+    identity.fingerprints.images = images::in_manifest(tasks.job, done.iter().map(|task| task.receipt.seen.images));
+    Ok(identity)
 }
 
 /// Where each file of the dedup index is, and what it is to be called.

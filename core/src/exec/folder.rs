@@ -81,7 +81,7 @@ impl Folder {
         let work = path.join(WORK);
         // Without a lock, so that a finished output may be read-only.
         if !work.exists() {
-            match up_to_date(&path, identity, plan, options) {
+            match up_to_date(&path, identity, (job, plan), options) {
                 _ if work.exists() => {}
                 Ok(Some(manifest)) => return Ok(Claim::UpToDate(manifest)),
                 outcome => drop(outcome?),
@@ -119,7 +119,7 @@ impl Folder {
                 std::thread::sleep(std::time::Duration::from_millis(20));
                 continue;
             };
-            match alone.recover_and_claim(plan, options) {
+            match alone.recover_and_claim(job, plan, options) {
                 Ok(Some(manifest)) => return Ok(Claim::UpToDate(manifest)),
                 Ok(None) if options.is_one_of_many() => may_join = true,
                 Ok(None) => return Ok(Claim::Ours(alone.into())),
@@ -159,12 +159,12 @@ impl Folder {
     }
 
     /// With the lock held alone: ends a commit that was cut short, then claims the folder unless it is up to date.
-    fn recover_and_claim(&self, plan: &Plan, options: &RunOptions) -> Result<Option<Box<Manifest>>> {
+    fn recover_and_claim(&self, job: &Job, plan: &Plan, options: &RunOptions) -> Result<Option<Box<Manifest>>> {
         if self.commit().recover()? {
             self.clear(|_| true)?;
         }
         let is_foreign = self.has_foreign_tasks();
-        if let Some(manifest) = up_to_date(&self.path, &self.identity, plan, options)? {
+        if let Some(manifest) = up_to_date(&self.path, &self.identity, (job, plan), options)? {
             if !is_foreign {
                 self.clear(|_| true)?;
                 self.lock.release()?;

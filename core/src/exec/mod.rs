@@ -7,6 +7,7 @@ mod existing;
 mod finish;
 mod flow;
 mod folder;
+mod images;
 mod lock;
 mod notices;
 mod options;

@@ -36,11 +36,14 @@ pub struct Seen {
     pub notes: Counts,
     pub unread: Counts,
     pub facts: Facts,
+    /// The sum of the fingerprints of their images.
+    pub images: u64,
 }
 
 impl Seen {
     pub fn add(&mut self, more: &Self, columns: &[Column]) -> Result<()> {
         add_inputs(&mut self.inputs, &more.inputs);
+        self.images = self.images.wrapping_add(more.images);
         add_counts(&mut self.notes, &more.notes);
         add_paths(&mut self.unread, &more.unread);
         Ok(self.facts.add(&more.facts, columns)?)

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use rayon::prelude::*;
 
 use super::folder::Folder;
+use super::images;
 use super::options::Stage;
 use super::plan::{Piece, Plan};
 use super::progress::Progress;
@@ -101,8 +102,11 @@ impl<'a> Tasks<'a> {
                 && (file.stamp.vouches_for(&read.stamp) || read.digest.is_none_or(has_digest))
         };
         let pieces = self.plan.units.get(task).map_or(&[][..], |pieces| pieces);
+        let has_same_images = || images::of_unit(self.job, self.plan, task).is_ok_and(|now| now == receipt.seen.images);
         receipt.parts.is_empty()
-            || pieces.len() == receipt.parts.len() && pieces.iter().zip(&receipt.parts).all(is_same)
+            || pieces.len() == receipt.parts.len()
+                && pieces.iter().zip(&receipt.parts).all(is_same)
+                && has_same_images()
     }
 
     /// Checks finished tasks that other processes have left. Returns whether any was damaged, or its input has changed.

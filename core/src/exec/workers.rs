@@ -10,6 +10,7 @@ use serde_json::json;
 use super::plan::{Piece, Plan};
 use super::receipt::{InputSeen, Seen};
 use super::sink::Samples;
+use crate::images::RecordImages;
 use crate::processor::Rows;
 use crate::read::NumberedBatch;
 use crate::resolve::{Job, Whence};
@@ -80,7 +81,13 @@ impl<'j> Workers<'j> {
         while index < batch.len() {
             if index == staged_until {
                 staged_until = batch.len().min(index.saturating_add(together));
-                stage(job, input, (index..staged_until).map(|index| batch.item(index)), &mut staged);
+                stage(
+                    job,
+                    input,
+                    file.source.folder(),
+                    (index..staged_until).map(|index| batch.item(index)),
+                    &mut staged,
+                );
             }
             let (record, rows_before) = (&staged[index % together], rows.len());
             let line = record.line;
@@ -95,6 +102,7 @@ impl<'j> Workers<'j> {
                 continue;
             }
             counts.records.read += 1;
+            seen.images = seen.images.wrapping_add(record.images.as_ref().map_or(0, RecordImages::fingerprint));
             counts.lengths.count(worker.made(input), &self.limits);
             record.count_scores(job, &mut counts.scores);
             index += 1;

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use crate::config::Overflow;
 use crate::layout::{Layout, answer_start};
-use crate::processor::{Cells, IGNORED, Kind, Reject, Rows, TRAINED, Vocabulary};
+use crate::processor::{Cells, IGNORED, Kind, Reject, Rows, TRAINED, Verdict, Vocabulary};
 use crate::tokenizer::Tokenizer;
 
+#[derive(Clone, Copy)]
 pub struct Fit {
     /// `usize::MAX` where there is none.
     pub max_length: usize,
@@ -40,11 +41,24 @@ impl Fit {
         tokenizer: Option<&Tokenizer>,
         mut note: impl FnMut(&str),
     ) -> Result<(), Reject> {
+        Self::each_row(rows, out, &mut note, |row, out, note| self.row(rows, row, out, tokenizer, note))
+    }
+
+    /// As [`Self::apply`], where `fit` moves the row of a number.
+    pub(crate) fn each_row<Note: FnMut(&str)>(
+        rows: &Rows,
+        out: &mut Rows,
+        note: &mut Note,
+        mut fit: impl FnMut(usize, &mut Rows, &mut Note) -> Result<(), Reject>,
+    ) -> Result<(), Reject> {
         let (before, mut dropped) = (out.len(), None);
         for row in 0..rows.len() {
             let start = out.len();
-            if let Err(reject) = self.row(rows, row, out, tokenizer, &mut note) {
+            if let Err(reject) = fit(row, out, note) {
                 out.truncate(start);
+                if reject.verdict == Verdict::Failed {
+                    return Err(reject);
+                }
                 dropped = Some(reject);
             }
         }
@@ -56,7 +70,7 @@ impl Fit {
         Ok(())
     }
 
-    fn row(
+    pub(crate) fn row(
         &self,
         rows: &Rows,
         row: usize,

@@ -9,6 +9,8 @@ use crate::processor::{Kind, Rows, random};
 /// Best fit chooses among this many rows' worth of samples, within the two limits below.
 const WINDOW_ROWS: usize = 256;
 const WINDOW_TOKENS: std::ops::RangeInclusive<usize> = 1 << 18..=1 << 23;
+/// Tokens never take as much, but the bytes of images do.
+const WINDOW_BYTES: usize = 96 << 20;
 
 /// A sample is its tokens, the JSON values that are kept with it, and its weights. A packed row has the same columns, each
 /// kept one as a list, and then the length of each of its samples.
@@ -76,7 +78,8 @@ impl Packer {
         if self.method == (Pack::BestFit {}) {
             self.wait(rows, row, 0..length);
             let window = (WINDOW_ROWS * self.length).clamp(*WINDOW_TOKENS.start(), *WINDOW_TOKENS.end());
-            if self.waiting_tokens() >= window.max(4 * self.length) {
+            let is_full = self.waiting_tokens() >= window || self.waiting.size() >= WINDOW_BYTES;
+            if is_full && self.waiting_tokens() >= 4 * self.length {
                 self.fit_best(false, out);
             }
             return;

@@ -11,13 +11,15 @@ use arrow_array::types::{Float64Type, Int16Type, Int32Type, Int64Type};
 use arrow_array::{Array, OffsetSizeTrait, RecordBatch};
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_schema::{ArrowError, DataType, Field, Schema};
+use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::batch::{BATCH_BYTES, Batch, Item, LARGEST_RECORD};
 use super::weight::weight;
 use crate::processor::{Reject, Value, object, parse_json};
 
 /// The key of the object that stands in for bytes which are not text, such as an image's. No JSON writer would use it.
-const BYTES: &str = "\0bytes";
+/// Under it is an image in base64, or else the length.
+pub const BYTES: &str = "\0bytes";
 
 /// Whether bytes that are not text stand anywhere in a value.
 pub fn holds_bytes(value: &Value) -> bool {
@@ -169,7 +171,10 @@ impl CellReader {
             Ok(text) => self.text(text),
             Err(_) => {
                 self.has_bytes = true;
-                object([(BYTES, Value::Int(bytes.len() as i64))])
+                let is_image = imagesize::image_type(bytes).is_ok() && bytes.len() <= LARGEST_RECORD;
+                let held =
+                    if is_image { self.text(BASE64_STANDARD.encode(bytes)) } else { Value::Int(bytes.len() as i64) };
+                object([(BYTES, held)])
             }
         }
     }

@@ -28,7 +28,7 @@ mod weight;
 mod xlsx;
 
 pub use batch::{AtLine, Batch, Batches, Item, LARGEST_RECORD};
-pub(crate) use columns::holds_bytes;
+pub(crate) use columns::{BYTES, holds_bytes};
 pub use digest::{Digest, PartHasher};
 pub use discover::{Listing, discover};
 pub(crate) use numbered::{FileNumber, NumberedBatch, NumberedBatches, batches, each_batch};

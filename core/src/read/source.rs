@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
@@ -30,6 +30,10 @@ pub struct Source {
 impl Source {
     pub(crate) fn is_stand_in(&self) -> bool {
         self.name.starts_with('<') && !self.path.ends_with(&self.name)
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
     }
 
     /// As an error names it.

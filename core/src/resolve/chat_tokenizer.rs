@@ -8,6 +8,7 @@ use serde_json::json;
 use crate::chat::{Settings, Templates};
 use crate::config::{TokenizerKeys, nearest};
 use crate::decode::read_text;
+use crate::images::{ProcessorFiles, Vision};
 use crate::manifest::hash;
 use crate::processor::{Specials, Vocabulary};
 use crate::tokenizer::{CHATML, Tokenizer, TokenizerFiles};
@@ -22,6 +23,9 @@ pub struct ChatTokenizer {
     pub templates: Templates,
     pub tokenizer_hash: String,
     pub template_hash: Option<String>,
+    /// These two are set in a run with images.
+    pub(crate) vision: Option<Vision>,
+    pub(crate) vision_hash: Option<String>,
 }
 
 fn template_sources(
@@ -55,14 +59,29 @@ impl ChatTokenizer {
         base: &Path,
         parse_control_tokens: bool,
     ) -> Result<Self, (&'static str, anyhow::Error)> {
+        Self::load_for(keys, base, parse_control_tokens, |_| false)
+    }
+
+    /// If the model takes images, `has_images` is asked whether the run has any.
+    pub(crate) fn load_for(
+        keys: &TokenizerKeys,
+        base: &Path,
+        parse_control_tokens: bool,
+        has_images: impl FnOnce(&ProcessorFiles) -> bool,
+    ) -> Result<Self, (&'static str, anyhow::Error)> {
         let date = keys
             .date
             .as_deref()
             .unwrap_or(DEFAULT_DATE)
             .parse()
             .map_err(|_| ("date", anyhow!("write the date as {DEFAULT_DATE}")))?;
-        let files =
+        let mut files =
             TokenizerFiles::read(&keys.path, keys.revision.as_deref(), base).map_err(|error| ("path", error))?;
+        let [own, of_images] = std::mem::take(&mut files.processor);
+        let processor = ProcessorFiles::new(own, of_images, &files.config).filter(has_images);
+        if let (Some(_), Some(template)) = (&processor, files.processor_template.take()) {
+            files.templates.insert("default".into(), template);
+        }
         let sources = template_sources(keys.chat_template.as_deref(), &files.templates, base)
             .map_err(|error| ("chat_template", error))?;
         let named = [
@@ -82,7 +101,12 @@ impl ChatTokenizer {
         if let Some(changed) = &tokenizer.adjustment.changed {
             settings = json!([settings, changed]);
         }
+        let vision = processor.as_ref().map(|files| Vision::new(files, keys, &tokenizer));
         Ok(Self {
+            vision: vision.transpose().map_err(|error| ("path", error))?,
+            vision_hash: processor
+                .as_ref()
+                .map(|files| hash(json!([files.class, files.processor, files.image]).to_string())),
             tokenizer,
             config: files.model,
             tokenizer_hash: hash(settings.to_string()),
@@ -93,6 +117,7 @@ impl ChatTokenizer {
                 date,
                 stop_token: keys.stop_token.clone(),
                 parse_control_tokens,
+                has_images: processor.is_some(),
             }),
         })
     }

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
+use super::images::image_reader;
 use super::kept::KeptFields;
 use crate::config::{End, Named, Overflow, Pack, Recipe, RecipeError};
 use crate::example::{Example, Ledger, Shape};
+use crate::images::ImageReader;
 use crate::layout::Layout;
 use crate::mapping::{Mapping, Ranking};
 use crate::pack::Fit;
@@ -39,6 +41,8 @@ pub struct InputPipeline {
     pub fit: Fit,
     /// With `overflow: turns`, the end of a conversation that stays.
     pub keeps_rounds: Option<End>,
+    /// It is used only in a run with images.
+    pub images: Option<ImageReader>,
 }
 
 /// The processor of an input, and its key in the recipe.
@@ -96,6 +100,8 @@ impl InputPipeline {
             loads_column: column_filter(takes, &own_fields, &mapping, &condition_fields),
             fit: fit(recipe, &columns)?,
             keeps_rounds,
+            // A library reads records for itself, and would find no images in them.
+            images: image_reader(recipe, input, takes, Layout::of(&columns)).filter(|_| entry.library.is_none()),
             ranking,
             steps,
             label: entry.label(),

@@ -9,16 +9,18 @@ use serde_json::json;
 use super::chat_tokenizer::{ChatTokenizer, DEFAULT_DATE, vocabulary};
 use super::earlier::Earlier;
 use super::evaluation::evaluation;
+use super::images::{asks_for_images, check_can_pack, has_images};
 use super::input::{InputPipeline, processor_of, shared_columns};
 use super::kept::KeptFields;
 use crate::config::{ControlTokens, Overflow, PadTo, Recipe, TokenizerKeys};
+use crate::images::Vision;
 use crate::manifest::{FileHash, Fingerprints, Identity, InputFingerprint, Manifest, RESULTS_VERSION};
 use crate::pack::isolation;
 use crate::processor::Kind;
 use crate::registry::{Registry, is_script};
 use crate::select::ContaminationIndex;
 use crate::steps::{Declared, make_all};
-use crate::targets::{Advice, Rendering, output_schema, trainer};
+use crate::targets::{Advice, Rendering, images, output_schema, trainer};
 use crate::tokenizer::Tokenizer;
 use crate::write::OutputSchema;
 
@@ -68,7 +70,8 @@ impl Job {
             if let Some(folder) = recipe.origin.stand_ins.get(&keys.path) {
                 (keys.path, keys.revision) = (folder.to_string_lossy().into_owned(), None);
             }
-            ChatTokenizer::load(&keys, &recipe.origin.base, recipe.control_tokens == ControlTokens::Parse)
+            let parses = recipe.control_tokens == ControlTokens::Parse;
+            ChatTokenizer::load_for(&keys, &recipe.origin.base, parses, |processor| has_images(recipe, processor))
         };
         let model = recipe
             .tokenizer
@@ -76,6 +79,11 @@ impl Job {
             .map(load)
             .transpose()
             .map_err(|(key, error)| recipe.error(&format!("tokenizer.{key}"), error))?;
+        let vision = model.as_ref().and_then(|model| model.vision.as_ref());
+        ensure!(
+            vision.is_some() || !asks_for_images(recipe),
+            recipe.error("tokenizer", "images need the settings of the model's processor\n  help: give a folder or a hub id that has a preprocessor_config.json")
+        );
         let vocabulary = vocabulary(model.as_ref());
         let (shared_steps, mut inputs) = (make_all(recipe, None, &registry, &mut declared)?, Vec::new());
         for input in 0..recipe.input.len() {
@@ -88,7 +96,7 @@ impl Job {
         );
         let kept_columns = kept.names().map(String::from).zip(kept.types()).collect();
         let tokenizer = model.as_ref().map(|model| &model.tokenizer);
-        let table = output_schema(recipe, shared_columns(recipe, &inputs)?, kept_columns, tokenizer)?;
+        let table = output_schema(recipe, shared_columns(recipe, &inputs)?, kept_columns, tokenizer, vision.is_some())?;
         for pipeline in &mut inputs {
             pipeline.kept_fields.retain(|name| !table.leaves_out(name));
         }
@@ -111,6 +119,9 @@ impl Job {
                 "pack",
                 format!("the model {leak}, so packed samples would see each other in this trainer\n  help: {help}")
             ));
+        }
+        if let (Some(model), Some(vision), true) = (&model, vision, table.packed) {
+            check_can_pack(recipe, vision, &model.config)?;
         }
         let earlier = Earlier::all_of(recipe)?;
         Ok(Self {
@@ -137,6 +148,11 @@ impl Job {
 
     pub(crate) fn evaluation(&self) -> Option<&ContaminationIndex> {
         self.evaluation.get()
+    }
+
+    /// None in a run without images.
+    pub(crate) fn vision(&self) -> Option<&Vision> {
+        self.model.as_ref()?.vision.as_ref()
     }
 
     pub fn tokenizer(&self) -> Option<&Tokenizer> {
@@ -193,6 +209,8 @@ impl Job {
             evaluation,
             tokenizer: self.model.as_ref().map(|model| model.tokenizer_hash.clone()),
             template: self.model.as_ref().and_then(|model| model.template_hash.clone()),
+            image_processor: self.model.as_ref().and_then(|model| model.vision_hash.clone()),
+            images: None,
             plugins: self.plugins.clone(),
             earlier: self.earlier.iter().map(Earlier::fingerprint).collect(),
             step_files: self.declared.files.clone(),
@@ -224,7 +242,7 @@ impl Job {
 
     /// The lines that load this output in its trainer.
     pub(crate) fn loading_lines(&self, manifest: &Manifest) -> String {
-        self.advise(manifest, trainer(self.table.target).lines)
+        self.advise(manifest, if self.vision().is_some() { images::lines } else { trainer(self.table.target).lines })
     }
 
     pub(crate) fn advise(&self, manifest: &Manifest, lines: fn(&Advice) -> String) -> String {

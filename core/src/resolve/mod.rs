@@ -3,12 +3,14 @@
 mod chat_tokenizer;
 mod earlier;
 mod evaluation;
+mod images;
 mod input;
 mod job;
 mod kept;
 mod records;
 
 pub use chat_tokenizer::{ChatTokenizer, vocabulary};
+pub use images::image_settings;
 pub use input::InputPipeline;
 pub use job::Job;
 pub use kept::Whence;

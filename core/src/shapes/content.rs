@@ -11,9 +11,12 @@ const GEMINI_CALLS: &[&str] = &["functionCall", "function_call"];
 const GEMINI_RESULTS: &[&str] = &["functionResponse", "function_response"];
 const GEMINI_MEDIA: &[&str] = &["inlineData", "inline_data", "fileData", "file_data"];
 
+/// Where images can be trained, the engine has taken them out before a record gets here.
+pub const ONLY_TEXT: &str = "audio and video cannot be trained; images need sft, dpo or ppo, a `tokenizer` with the files of the \
+    model's processor and, if no input starts with any, `output: {images: paths}`";
+
 pub fn not_text(problem: String) -> Reject {
-    Reject::malformed("not_text", problem)
-        .help("only text is trained, and a record is not trained without its images, video or audio")
+    Reject::malformed("not_text", problem).help(ONLY_TEXT)
 }
 
 fn text_of<'a>(value: &'a Value<'a>) -> Result<Cow<'a, str>, Reject> {

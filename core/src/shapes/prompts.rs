@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::content::ContentReader;
+use super::content::ONLY_TEXT;
 use super::fields::{
     ANSWERS, ENABLE_THINKING, Fields, INSTRUCTIONS, MEDIA, QUESTIONS, REASONING, REPLIES, SCORES, SYSTEMS,
     TEMPLATE_ARGUMENTS, TOOLS,
@@ -273,8 +274,8 @@ fn frame<'a>(
     ledger: &mut Ledger,
 ) -> Result<Conversation<'a>, Reject> {
     if let Some((name, _)) = fields.first_filled(MEDIA) {
-        return Err(Reject::malformed("not_text", format!("the record has `{name}`, and only text is trained"))
-            .help(format!("to train on its text alone, write {}", null_line(name))));
+        return Err(Reject::malformed("not_text", format!("the record has `{name}`, which this run cannot train"))
+            .help(format!("{ONLY_TEXT}; to train on its text alone, write {}", null_line(name))));
     }
     if let Some((_, history)) = fields.first_filled(&["history"]) {
         let history = messages::turns(history, &[], ledger)?;

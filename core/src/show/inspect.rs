@@ -87,6 +87,17 @@ fn view(manifest: &Manifest, batch: &RecordBatch, row: usize, tokenizer: Option<
             columns.push(ColumnView::of_text(name, &text.unwrap_or_default(), most));
             continue;
         }
+        if let Some(lists) = column.as_list_opt::<i32>().filter(|_| manifest.images.is_some() && name == "images")
+            && let Some(paths) = lists.value(row).as_struct_opt().and_then(|images| images.column_by_name("path"))
+            && let Some(paths) = paths.as_string_opt::<i32>()
+        {
+            columns.push(ColumnView::of_text(
+                name,
+                &paths.iter().map(|path| path.unwrap_or("(bytes)")).join(", "),
+                most,
+            ));
+            continue;
+        }
         if let Some(lists) = column.as_list_opt::<i32>().filter(|_| name == "loss_weights")
             && let Ok(weights) = arrow_cast::cast(&lists.value(row), &DataType::Float32)
         {

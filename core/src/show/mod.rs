@@ -1,5 +1,6 @@
 //! Rows and outputs as people look at them.
 
+mod images;
 mod inspect;
 mod report;
 mod view;

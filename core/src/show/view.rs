@@ -3,6 +3,7 @@ use std::borrow::Cow;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::images;
 use crate::processor::{Cells, IGNORED, Kind, Rows, TRAINED};
 use crate::tokenizer::Tokenizer;
 use crate::write::OutputSchema;
@@ -90,12 +91,30 @@ impl RowView {
         most: usize,
     ) -> Self {
         let mut views = Vec::new();
+        let shown_images = schema.images.map(|column| images::of_row(rows, column, row)).unwrap_or_default();
         for (index, (column, cells)) in schema.columns.iter().zip(&rows.columns).enumerate() {
             // A trainer's own record repeats the other columns, and has no index yet.
             if schema.record_column.is_some_and(|record| index == record || index == record + 1) {
                 continue;
             }
-            if column.kind.has_tokens() {
+            if let Some(first) = schema.images.filter(|_| !column.kind.has_words() && !schema.kept.contains(&index)) {
+                // Texts and messages would only repeat the tokens.
+                if index == first && !shown_images.is_empty() {
+                    views.push(ColumnView::of_text(&column.name, &images::names(&shown_images), most));
+                }
+                if index >= first || matches!(&*column.name, "prompt" | "query" | "chosen" | "rejected") {
+                    continue;
+                }
+            }
+            if column.kind.has_tokens() && !shown_images.is_empty() {
+                views.push(images::view(
+                    &column.name,
+                    &marked_tokens(rows, index, row),
+                    &shown_images,
+                    tokenizer,
+                    most,
+                ));
+            } else if column.kind.has_tokens() {
                 views.push(ColumnView::of_tokens(&column.name, &marked_tokens(rows, index, row), tokenizer, most));
             } else if let Some(text) = cell_text(rows, cells, row, most) {
                 views.push(ColumnView::of_text(&column.name, &text, most));

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::pictured::Pictured;
 use crate::chat::{Prepared, PrintedKey, WeightedSpan};
 use crate::manifest::Counts;
 use crate::processor::{Chat, Conversation, Host, Part, Reject, Role, Specials, TRAINED, Vocabulary};
@@ -78,6 +79,7 @@ pub struct EngineHost<'m> {
     seed: u64,
     /// Only its processor knows the prompt of a record that has no known shape.
     pub watches_prompt: bool,
+    pub(super) pictured: Pictured,
 }
 
 fn no_tokenizer() -> Reject {
@@ -117,7 +119,14 @@ fn ranges(spans: &[WeightedSpan], is_wanted: impl Fn(f32) -> bool) -> Vec<Range<
 impl<'m> EngineHost<'m> {
     pub fn new(model: Option<&'m ChatTokenizer>) -> Self {
         let model = model.map(|model| (model, Encoder::new(&model.tokenizer)));
-        Self { model, notes: Notes::default(), usage: Usage::default(), seed: 0, watches_prompt: false }
+        Self {
+            model,
+            notes: Notes::default(),
+            usage: Usage::default(),
+            seed: 0,
+            watches_prompt: false,
+            pictured: Pictured::default(),
+        }
     }
 
     pub fn start_record(&mut self, seed: u64) {
@@ -142,6 +151,9 @@ impl<'m> EngineHost<'m> {
         let (model, _) = self.model.as_ref().ok_or_else(no_tokenizer)?;
         let mut prepared =
             model.templates.apply(&model.tokenizer, conversation, generation_prompt, |event| self.notes.add(event))?;
+        if let Some(vision) = &model.vision {
+            self.pictured.expand(vision, conversation, &mut prepared)?;
+        }
         if !prepared.spelled_at.is_empty() {
             self.notes.add(CONTROL_TOKEN_AS_TEXT);
         }
@@ -250,7 +262,16 @@ impl Host for EngineHost<'_> {
         let trained = ranges(&prepared.spans, |weight| weight > 0.0);
         let mut tokens = self.tokens(&prepared, &trained)?;
         self.switch_off(&prepared, &mut tokens)?;
-        let weights = self.weights(&prepared, &tokens)?;
+        let mut weights = self.weights(&prepared, &tokens)?;
+        if let Some((ChatTokenizer { vision: Some(vision), tokenizer, .. }, _)) = &self.model {
+            // Unlike a tokenizer, a processor adds the BOS that a template has not written.
+            let prefix = &tokenizer.specials().prefix;
+            if !tokens.starts_with(prefix) {
+                tokens.splice(..0, prefix.iter().copied());
+                weights.splice(..0, vec![0.0; if weights.is_empty() { 0 } else { prefix.len() }]);
+            }
+            self.pictured.note_chat(vision, conversation, &tokens)?;
+        }
         Ok(Chat { text: prepared.text, trained, tokens, weights, lost_reasoning: prepared.lost_reasoning })
     }
 

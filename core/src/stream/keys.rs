@@ -201,6 +201,14 @@ impl<'e> Compared<'e> {
         }
     }
 
+    /// With the hash of the record's images, which are a part of its prompt.
+    pub fn showing(mut self, on: &[String], images: Option<u64>) -> Self {
+        if let Some(hash) = images.filter(|_| on.is_empty() || on == ["prompt"]) {
+            self.context.0.update(&hash.to_le_bytes());
+        }
+        self
+    }
+
     pub fn wording(&self) -> (Wording, u64) {
         let mut wording = Wording::default();
         for (voice, text) in &self.texts {

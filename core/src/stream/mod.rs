@@ -4,6 +4,7 @@ mod accounting;
 mod host;
 mod keys;
 mod passed_on;
+mod pictured;
 pub mod rejects;
 mod staged;
 mod turns;

@@ -1,17 +1,19 @@
 //! The first half of a record's way: its fields are mapped, and it goes through the steps in a batch with others.
 
 use std::borrow::Cow;
+use std::path::Path;
 
 use super::accounting::Account;
 use super::passed_on::read_by_trainer;
 use crate::example::{Example, Ledger, Shape, Unread};
+use crate::images::{IMAGE_INFO, RecordImages};
 use crate::mapping::Mapped;
 use crate::processor::names::among;
 use crate::processor::{Record, Reject};
 use crate::read::{Item, holds_bytes};
 use crate::resolve::{InputPipeline, Job};
 use crate::shapes::null_line;
-use crate::step::Subject;
+use crate::step::{Candidate, Subject};
 use crate::steps::{OnItsWay, Scores};
 use crate::targets::trainer;
 
@@ -29,15 +31,23 @@ pub struct Staged<'a> {
     /// Why some of its scored replies are in no pair.
     pub unpaired: Option<&'static str>,
     pub nulls_removed: bool,
+    /// In a run with images.
+    pub images: Option<RecordImages>,
     unmapped: Vec<Unread<'a>>,
     unloaded: Cow<'a, [String]>,
 }
 
-/// Puts the items in place of what `staged` held.
-pub fn stage<'a>(job: &'a Job, input: usize, items: impl Iterator<Item = Item<'a>>, staged: &mut Vec<Staged<'a>>) {
+/// Puts the items in place of what `staged` held. `folder` is that of their file.
+pub fn stage<'a>(
+    job: &'a Job,
+    input: usize,
+    folder: &Path,
+    items: impl Iterator<Item = Item<'a>>,
+    staged: &mut Vec<Staged<'a>>,
+) {
     let pipeline = &job.inputs[input];
     staged.clear();
-    staged.extend(items.map(|item| Staged::new(job, pipeline, item)));
+    staged.extend(items.map(|item| Staged::new(job, pipeline, folder, item)));
     if !pipeline.steps.is_empty() {
         let calls = staged.iter_mut().flat_map(|record| record.calls.iter_mut().flatten());
         pipeline.steps.apply(&mut calls.map(|call| &mut call.way).collect::<Vec<_>>());
@@ -45,21 +55,33 @@ pub fn stage<'a>(job: &'a Job, input: usize, items: impl Iterator<Item = Item<'a
 }
 
 impl<'a> Staged<'a> {
-    fn new(job: &Job, pipeline: &'a InputPipeline, item: Item<'a>) -> Self {
+    fn new(job: &Job, pipeline: &'a InputPipeline, folder: &Path, item: Item<'a>) -> Self {
         let mut staged = Self {
             line: item.line,
             calls: Ok(Vec::new()),
             unpaired: None,
+            images: None,
             nulls_removed: item.nulls_removed,
             unmapped: Vec::new(),
             unloaded: item.unloaded.into(),
         };
-        staged.calls = staged.calls_for(job, pipeline, item);
+        staged.calls = staged.calls_for(job, pipeline, folder, item);
         staged
     }
 
-    fn calls_for(&mut self, job: &Job, pipeline: &'a InputPipeline, item: Item<'a>) -> Result<Vec<Call<'a>>, Reject> {
-        let Mapped { record, original, unread } = pipeline.mapping.apply(Record(item.value?))?;
+    fn calls_for(
+        &mut self,
+        job: &Job,
+        pipeline: &'a InputPipeline,
+        folder: &Path,
+        item: Item<'a>,
+    ) -> Result<Vec<Call<'a>>, Reject> {
+        let Mapped { mut record, mut original, unread } = pipeline.mapping.apply(Record(item.value?))?;
+        if let (Some(reader), Some(vision)) = (&pipeline.images, job.vision()) {
+            // Conditions and `output.keep` may name the field that is taken out.
+            original.get_or_insert_with(|| record.clone());
+            self.images = Some(reader.take(vision, folder, &mut record));
+        }
         if item.has_bytes {
             check_no_bytes_are_used(job, pipeline, &record, original.as_ref())?;
         }
@@ -88,6 +110,11 @@ impl<'a> Staged<'a> {
     ) -> Call<'a> {
         let mut subject = Subject::new(record, pipeline);
         (subject.original, subject.whole) = (original, whole);
+        if let Some(images) = self.images.as_ref().filter(|_| !pipeline.steps.is_empty()) {
+            subject.set(IMAGE_INFO, images.info());
+            subject.is_reshaped = false;
+            subject.remarks.push(IMAGE_INFO.to_owned());
+        }
         let (mut account_before_steps, mut ledger) = (None, Ledger::default());
         if !pipeline.steps.is_empty()
             && let Ok(example) = pipeline.recognise(&subject.record, &mut ledger)

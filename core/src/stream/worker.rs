@@ -9,6 +9,8 @@ use super::turns::Rounds;
 use crate::chat::TEMPLATE_UNUSABLE;
 use crate::config::Dedup;
 use crate::example::{Example, Ledger, Shape};
+use crate::images::{RecordImages, marks};
+use crate::layout::Layout;
 use crate::processor::{Host, Record, Reject, Rows, Verdict, Vocabulary, catch_panic};
 use crate::registry::check_rows;
 use crate::resolve::{InputPipeline, Job, Whence};
@@ -106,16 +108,27 @@ impl<'j> Worker<'j> {
         }
         call.way.verdict.clone()?;
         let mut ledger = Ledger::default();
-        let example = pipeline.recognise(record, &mut ledger).map_err(|reject| self.explain(record, reject))?;
+        if job.vision().is_some() {
+            let images = staged.images.as_ref().map(|found| found.images.clone()).transpose()?;
+            self.host.pictured.images = images.unwrap_or_default();
+            self.host.pictured.writes_messages = job.table.layout != Layout::Causal;
+        }
+        let mut example = pipeline.recognise(record, &mut ledger).map_err(|reject| self.explain(record, reject))?;
+        let shown = staged.images.as_ref().and_then(RecordImages::content_hash);
         // A score does not make a record another.
         for remark in subject.remarks.iter().filter_map(|name| record.get(name)) {
             ledger.read(remark);
         }
-        let mut keys = self.keys(pipeline, (record, original), &example, &mut ledger)?;
+        let mut keys = self.keys(pipeline, (record, original), (&example, shown), &mut ledger)?;
         let mut account = staged.account(pipeline, call, &example, &mut ledger);
         account.check_before_rendering()?;
         if let Some(index) = job.evaluation() {
             keys.overlaps = index.check(everything_said(&example).iter().map(|text| &**text))?;
+        }
+        if let Some(found) = &staged.images
+            && marks::settle(&mut example, found.counts)?
+        {
+            self.host.notes.add("images_put_first");
         }
 
         let processed = match pipeline.keeps_rounds.and_then(|end| Rounds::of(&example, end)) {
@@ -142,13 +155,18 @@ impl<'j> Worker<'j> {
             // Nothing will ask, so no hash is taken.
             keys.content = Some(0);
         } else if keys.content.is_none()
-            && (meets_other_runs || self.host.usage.used_seed || pipeline.takes == Shape::Any)
+            && (meets_other_runs || self.host.usage.used_seed || pipeline.takes == Shape::Any || shown.is_some())
         {
-            keys.content = Some(content_hash(pipeline, record));
+            keys.content = Some(content_hash(pipeline, record) ^ u128::from(shown.unwrap_or(0)));
         }
-        keys.prompt = self.host.usage.first_prompt.or(keys.prompt);
+        // Many records ask one question, each of its own image. Those of one image belong together.
+        keys.prompt = shown.or(self.host.usage.first_prompt).or(keys.prompt);
         let first_row = out.len();
-        pipeline.fit.apply(&self.made[input], out, job.tokenizer(), |event| self.host.notes.add(event))?;
+        let (made, note) = (&self.made[input], |event: &str| self.host.notes.add(event));
+        match job.table.images {
+            Some(column) => self.host.pictured.fit((&pipeline.fit, job.tokenizer()), made, (out, column), note)?,
+            None => pipeline.fit.apply(made, out, job.tokenizer(), note)?,
+        }
         if job.table.record_column.is_some() || !job.recipe.output.keep.is_empty() {
             let record = whole.map_or_else(|| record.clone(), |whole| put_back(whole, record));
             pass_on(job, whence, (&record, original), out, first_row)?;
@@ -170,7 +188,7 @@ impl<'j> Worker<'j> {
         &mut self,
         pipeline: &InputPipeline,
         records: (&Record, Option<&Record>),
-        example: &Example,
+        (example, images): (&Example, Option<u64>),
         ledger: &mut Ledger,
     ) -> Result<RecordKeys, Reject> {
         let mut keys = RecordKeys::default();
@@ -180,12 +198,17 @@ impl<'j> Worker<'j> {
         }
         match &self.job.recipe.dedup {
             Some(Dedup::Near(near)) => {
-                let (wording, context) = Compared::of(&near.on, pipeline, records, example, ledger)?.wording();
+                let (wording, context) =
+                    Compared::of(&near.on, pipeline, records, example, ledger)?.showing(&near.on, images).wording();
                 keys.meeting_keys = meeting_keys(&wording, context, near.threshold);
                 keys.wording = wording;
             }
             Some(Dedup::Exact(exact)) if !exact.on.is_empty() => {
-                keys.content = Some(Compared::of(&exact.on, pipeline, records, example, ledger)?.exact_hash());
+                keys.content = Some(
+                    Compared::of(&exact.on, pipeline, records, example, ledger)?
+                        .showing(&exact.on, images)
+                        .exact_hash(),
+                );
             }
             _ => {}
         }
@@ -222,6 +245,7 @@ impl<'j> Worker<'j> {
     fn process(&mut self, input: usize, example: Example, record: &Record) -> Result<(), Reject> {
         let (pipeline, rows) = (&self.job.inputs[input], &mut self.made[input]);
         rows.truncate(0);
+        self.host.pictured.forget_chats();
         let outcome = match catch_panic(|| pipeline.processor.process_example(example, record, &mut self.host, rows)) {
             Ok(Ok(())) => check_rows(rows, &pipeline.columns, self.host.specials().size)
                 .map_err(|fault| Reject::failed(format!("made {fault}"))),

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::trainer::{Offer, Trainer};
-use super::{classic, ids, khaosz, llamafactory, megatron, trl, verl};
+use super::{classic, ids, images, khaosz, llamafactory, megatron, trl, verl};
 use crate::config::{OutputFormat, PadTo, Recipe, RecipeError, Target, nearest, spelled};
 use crate::layout::Layout;
 use crate::pack::Padding;
@@ -29,6 +29,7 @@ pub fn output_schema(
     mut columns: Vec<Column>,
     kept: Vec<(String, JsonType)>,
     tokenizer: Option<&Tokenizer>,
+    has_images: bool,
 ) -> Result<OutputSchema, RecipeError> {
     let is_record = |columns: &[Column]| matches!(columns, [only] if only.kind == Kind::Json);
     if is_record(&columns) && matches!(recipe.output.format, Some(OutputFormat::Parquet | OutputFormat::Arrow)) {
@@ -56,6 +57,7 @@ pub fn output_schema(
         vocabulary_size: specials.map_or(0, |specials| specials.size),
         json_types: vec![JsonType::Null; columns.len()],
         record_column: None,
+        images: None,
         kept: 0..0,
         traced: 0..0,
         first_free_index: 0,
@@ -70,13 +72,17 @@ pub fn output_schema(
     if recipe.pad.is_some() && pad_id.is_none() {
         return Err(recipe.error("pad", "the tokenizer has no pad token\n  help: set `tokenizer.pad_token`"));
     }
+    if has_images {
+        images::check(recipe, &table)?;
+    }
     if !is_json {
-        add_columns(&mut table, kept);
+        add_columns(&mut table, kept, has_images);
     }
     let refuse = |why: &str| recipe.error("output.target", format!("the target `{}` {why}", spelled(&target)));
     let uses_type_ids = tokenizer.is_some_and(|tokenizer| tokenizer.uses_type_ids);
     table.outputs =
         (trainer(target).columns)(&Offer { schema: &table, pad: recipe.pad, uses_type_ids }).map_err(refuse)?;
+    images::choose_outputs(&mut table);
     if table.format == OutputFormat::Hdf5 {
         table.outputs.retain(|output| output.derivation != Derivation::Weights);
     }
@@ -129,8 +135,12 @@ pub fn output_schema(
 }
 
 /// The engine's own columns are hidden from the trainer, which makes its own of the processor's.
-fn add_columns(table: &mut OutputSchema, kept: Vec<(String, JsonType)>) {
+fn add_columns(table: &mut OutputSchema, kept: Vec<(String, JsonType)>, has_images: bool) {
     let weights = table.columns.pop_if(|last| last.kind == Kind::Weights);
+    table.json_types.truncate(table.columns.len());
+    if has_images {
+        images::add_columns(table);
+    }
     let mut first_traced = table.columns.len();
     if trainer(table.target).record.is_some() {
         table.record_column = Some(table.columns.len());

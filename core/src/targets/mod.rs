@@ -4,6 +4,7 @@ mod advice;
 mod choose;
 mod classic;
 mod ids;
+pub mod images;
 mod khaosz;
 mod llamafactory;
 mod megatron;

@@ -13,7 +13,13 @@ const MAIN: &str = "tokenizer.json";
 /// Without one of these that the model has, the ids could be others.
 const NEEDED: [&str; 4] = ["tokenizer_config.json", "special_tokens_map.json", "config.json", "chat_template.jinja"];
 /// A cache that Python has filled says nothing about some of these.
-const USED_IF_THERE: [&str; 3] = ["generation_config.json", "chat_template.json", "added_tokens.json"];
+const USED_IF_THERE: [&str; 5] = [
+    "generation_config.json",
+    "chat_template.json",
+    "added_tokens.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+];
 
 pub struct TokenizerFiles {
     pub json: Vec<u8>,
@@ -29,6 +35,10 @@ pub struct TokenizerFiles {
     /// The ids at which the model's generation stops, if it says.
     pub stop_ids: Vec<u32>,
     pub uses_type_ids: bool,
+    /// `processor_config.json` and `preprocessor_config.json`, or empty objects.
+    pub processor: [Value; 2],
+    /// The template that the model's processor uses, where that is not the tokenizer's.
+    pub processor_template: Option<String>,
 }
 
 /// The `tokenizer.json` that `name` leads to: a file, a folder or a hub id.
@@ -123,7 +133,9 @@ impl TokenizerFiles {
                 _ => {}
             }
         }
+        let mut processor_template = json("chat_template.json")?["chat_template"].as_str().map(String::from);
         if let Some(template) = text("chat_template.jinja")? {
+            processor_template = None;
             templates = BTreeMap::from([("default".to_owned(), template)]);
         }
         for entry in std::fs::read_dir(folder.join("additional_chat_templates")).into_iter().flatten() {
@@ -137,6 +149,7 @@ impl TokenizerFiles {
             Value::Array(ids) => ids,
             id => vec![id],
         };
+        let processor = [json("processor_config.json")?, json("preprocessor_config.json")?];
         let json = read_text(&main)?.into_bytes();
         let family = config["tokenizer_class"].as_str().or(model["model_type"].as_str()).map(str::to_lowercase);
         let uses_type_ids = match (config["model_input_names"].as_array(), family) {
@@ -149,7 +162,18 @@ impl TokenizerFiles {
             }
         };
         let stop_ids = stop_ids.iter().filter_map(|id| id.as_u64()?.try_into().ok()).collect();
-        let mut files = Self { json, config, model, named_tokens, listed_tokens, templates, stop_ids, uses_type_ids };
+        let mut files = Self {
+            json,
+            config,
+            model,
+            named_tokens,
+            listed_tokens,
+            templates,
+            stop_ids,
+            uses_type_ids,
+            processor,
+            processor_template,
+        };
         files.name_usual_tokens();
         Ok(files)
     }

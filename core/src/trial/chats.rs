@@ -1,5 +1,6 @@
 //! Encodes single chats for a caller who holds them, by the way that a run takes.
 
+use std::path::Path;
 use std::sync::Mutex;
 
 use anyhow::Result;
@@ -51,7 +52,9 @@ fn first_list<T: ArrowPrimitiveType>(batch: &RecordBatch, column: &str) -> Vec<T
 impl ChatEncoder {
     /// The recipe's processor makes one row of a chat, as `sft` does. Its input and its output are not touched.
     pub fn new(recipe: &Recipe) -> Result<Self> {
-        let job = on_threads(0, || Job::new(recipe))?;
+        let mut recipe = recipe.clone();
+        recipe.origin.has_no_input = true;
+        let job = on_threads(0, || Job::new(&recipe))?;
         let without_weights = job.table.without_weights();
         Ok(Self { loaded: JobAndWorkers::new(job, |_| Mutex::default()), without_weights })
     }
@@ -90,7 +93,7 @@ impl ChatEncoder {
         self.loaded.with_dependent(|job, idle| {
             let value = parse_json(record).map_err(|error| Reject::malformed("invalid_json", error.to_string()));
             let (mut staged, mut rows) = (Vec::new(), Rows::new(&job.table.columns));
-            stage(job, 0, std::iter::once(Item::new(1, value)), &mut staged);
+            stage(job, 0, Path::new(""), std::iter::once(Item::new(1, value)), &mut staged);
             let taken = locked(idle).pop();
             let mut worker = taken.unwrap_or_else(|| Worker::new(job));
             let outcome = worker.record(Whence { input: 0, file: "", line: 1 }, &staged[0], 0, &mut rows);

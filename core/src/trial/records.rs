@@ -78,7 +78,7 @@ impl Job {
             each_batch(self.listing(input)?.sources(), records.min(keys.limit.unwrap_or(u64::MAX)), |file, batch| {
                 let (mut staged, mut together) = (Vec::new(), Vec::new());
                 for items in &batch.items().chunks(self.inputs[input].steps.batch_size()) {
-                    stage(self, input, items, &mut together);
+                    stage(self, input, file.source.folder(), items, &mut together);
                     staged.append(&mut together);
                 }
                 for (index, record) in staged.iter().enumerate() {

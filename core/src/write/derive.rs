@@ -14,6 +14,7 @@ use arrow_buffer::OffsetBuffer;
 use arrow_schema::{DataType, Field, SchemaRef};
 
 use super::format::batch_of;
+use super::images;
 use super::nested::JsonType;
 use super::schema::{Derivation, OutputColumn, OutputSchema, Part};
 use crate::layout::answer_start;
@@ -162,7 +163,8 @@ impl OutputSchema {
             };
             columns.push((output.name.as_str(), column));
         }
-        Ok((batch_of(columns)?, padding))
+        let batch = batch_of(columns)?;
+        Ok((if self.images.is_some() { images::marked(batch) } else { batch }, padding))
     }
 
     fn objects<'r>(&self, rows: &'r Rows, column: usize, first_row: u64) -> Vec<Value<'r>> {
@@ -239,6 +241,7 @@ impl OutputSchema {
                 }
                 ints(positions)
             }
+            Derivation::Images => return images::column(cells),
             Derivation::SampleLengths => {
                 let lengths = lines.iter().flat_map(Line::segments).map(|length| length as i32);
                 return Ok(list(ints(lengths.collect()), lines.iter().map(|line| line.segments().count())));

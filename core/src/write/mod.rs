@@ -5,6 +5,7 @@ mod derive;
 mod facts;
 mod format;
 mod hdf5;
+mod images;
 mod jsonl;
 mod megatron;
 mod nested;

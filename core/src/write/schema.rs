@@ -27,6 +27,7 @@ pub enum Derivation {
     Value,
     /// A trainer cannot take a null here.
     FloatOrZero,
+    Images,
     Null,
     /// Of a column of objects, the member with the output's name. [`ALL_FIELDS`] stands for all until they are known.
     Member,
@@ -61,6 +62,8 @@ pub struct OutputSchema {
     pub columns: Vec<Column>,
     /// Where the trainer takes a record of its own making. The record's own index follows it.
     pub record_column: Option<usize>,
+    /// In a run with images, their column. Any messages that go with them follow it.
+    pub images: Option<usize>,
     /// Those of `output.keep`.
     pub kept: Range<usize>,
     /// Those in which copies of a record may differ.
