@@ -99,16 +99,22 @@ fn measure(mut source: impl BufRead + Seek, length: u64, head_bytes: u64) -> Res
 
 const JPEG_END: &[u8] = b"\xFF\xD9";
 
-/// A thumbnail has an end of its own, so the segments before the picture are passed over.
-fn has_jpeg_end(bytes: &[u8]) -> bool {
-    const START_OF_SCAN: u8 = 0xDA;
-    let mut at = 2;
-    while let Some(&[0xFF, marker, high, low]) = bytes.get(at..at + 4)
-        && marker != START_OF_SCAN
-    {
-        at += if marker == 0xFF { 1 } else { 2 + usize::from(u16::from_be_bytes([high, low])) };
+/// Where the picture itself starts in a JPEG, if these bytes of it reach that far.
+fn start_of_scan(bytes: &[u8]) -> Option<usize> {
+    let mut at = bytes.starts_with(b"\xFF\xD8").then_some(2)?;
+    loop {
+        at += match *bytes.get(at..at + 4)? {
+            [0xFF, 0xDA, ..] => return Some(at),
+            [0xFF, 0xFF, ..] | [0..=0xFE, ..] => 1,
+            [_, _, high, low] => 2 + usize::from(u16::from_be_bytes([high, low])),
+            _ => return None,
+        };
     }
-    bytes.get(at..).is_some_and(|scans| memmem::find(scans, JPEG_END).is_some())
+}
+
+/// A thumbnail has an end of its own.
+fn has_jpeg_end(bytes: &[u8]) -> bool {
+    start_of_scan(bytes).is_some_and(|start| memmem::find(&bytes[start..], JPEG_END).is_some())
 }
 
 fn has_png_end(bytes: &[u8]) -> bool {
@@ -119,7 +125,13 @@ fn has_png_end(bytes: &[u8]) -> bool {
 fn is_on_its_side(source: &mut (impl BufRead + Seek), head: &[u8]) -> bool {
     static IN_XMP: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r#"tiff:Orientation(?:="|>)([0-9])"#).expect("the pattern is valid"));
-    let read = exif::Reader::new().continue_on_error(true).read_from_container(source);
+    let mut reader = exif::Reader::new();
+    reader.continue_on_error(true);
+    // In a JPEG that has no EXIF, the library would search to the end.
+    let read = match start_of_scan(head) {
+        Some(start) => reader.read_from_container(&mut Cursor::new(&head[..start])),
+        None => reader.read_from_container(source),
+    };
     let tags = read.or_else(|error| error.distill_partial_result(drop)).ok();
     let in_exif = tags.and_then(|tags| tags.get_field(exif::Tag::Orientation, exif::In::PRIMARY)?.value.get_uint(0));
     let in_xmp = || IN_XMP.captures(head).map(|found| u32::from(found[1][0] - b'0'));

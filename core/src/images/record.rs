@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::file::{Measured, measure_bytes, measure_file, read_whole};
 use super::marks::{Counts, OWN_START};
-use super::vision::Vision;
+use super::vision::{Expansion, Vision};
 use super::{Size, fields};
 use crate::processor::{Record, Reject, Value, field, object};
 use crate::read::BYTES;
@@ -27,9 +27,7 @@ pub struct Image {
     pub base64: Option<String>,
     pub size: Size,
     pub hash: u64,
-    /// What its placeholder becomes, and how many image tokens that holds.
-    pub text: String,
-    pub tokens: usize,
+    pub expansion: Expansion,
 }
 
 pub struct RecordImages {
@@ -124,14 +122,14 @@ impl ImageReader {
             }
             _ => Reject::malformed("image_unreadable", format!("cannot use the image {name}: {error:#}")),
         })?;
-        let (text, tokens) = vision.expand(size).map_err(|problem| {
+        let expansion = vision.expand(size).map_err(|problem| {
             let Size { width, height } = size;
             Reject::malformed(
                 "image_shape",
                 format!("the model cannot take the {width}x{height} image {name}: {problem}"),
             )
         })?;
-        Ok(Image { path, base64, size, hash, text, tokens })
+        Ok(Image { path, base64, size, hash, expansion })
     }
 
     fn of_base64(&self, text: &str) -> Result<(Measured, Option<String>)> {
@@ -171,7 +169,11 @@ impl RecordImages {
 
     pub fn info(&self) -> Value<'static> {
         let describe = |image: &Image| {
-            let numbers = [("width", image.size.width), ("height", image.size.height), ("tokens", image.tokens)];
+            let numbers = [
+                ("width", image.size.width),
+                ("height", image.size.height),
+                ("tokens", image.expansion.image_tokens()),
+            ];
             let path = ("path", image.path.clone().map_or(Value::Null, |path| Value::Str(path.into())));
             object(numbers.map(|(name, number)| (name, Value::Int(number as i64))).into_iter().chain([path]))
         };

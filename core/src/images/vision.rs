@@ -32,6 +32,20 @@ impl ProcessorFiles {
     }
 }
 
+/// What takes the place of an image's placeholder.
+#[derive(Default)]
+pub struct Expansion {
+    /// With a single image token for each run of them, since thousands would be slow to encode.
+    pub text: String,
+    pub runs: Vec<usize>,
+}
+
+impl Expansion {
+    pub fn image_tokens(&self) -> usize {
+        self.runs.iter().sum()
+    }
+}
+
 pub struct Vision {
     pub class: String,
     pub family: Family,
@@ -59,12 +73,19 @@ impl Vision {
         Ok(Self { class: class.clone(), family, image_id, opening_id, closing_id })
     }
 
-    /// The text that takes the place of a placeholder, and its image tokens.
-    pub fn expand(&self, size: Size) -> Result<(String, usize)> {
-        let text = (self.family.expand)(size)?;
-        let count = memchr::memmem::find_iter(text.as_bytes(), &self.family.image_token).count();
-        ensure!(count > 0, "it would have no tokens");
-        Ok((text, count))
+    pub fn expand(&self, size: Size) -> Result<Expansion> {
+        let (whole, token) = ((self.family.expand)(size)?, self.family.image_token.as_str());
+        let (mut expansion, mut rest) = (Expansion::default(), whole.as_str());
+        while let Some(start) = rest.find(token) {
+            expansion.text += &rest[..start + token.len()];
+            let tokens = rest.as_bytes()[start..].chunks(token.len());
+            let run = tokens.take_while(|next| *next == token.as_bytes()).count();
+            expansion.runs.push(run);
+            rest = &rest[start + run * token.len()..];
+        }
+        ensure!(!expansion.runs.is_empty(), "it would have no tokens");
+        expansion.text += rest;
+        Ok(expansion)
     }
 
     /// Where images of so many image tokens stand, each with its opening and closing tokens. None if the ids have others.

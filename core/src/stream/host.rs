@@ -262,17 +262,18 @@ impl Host for EngineHost<'_> {
         let trained = ranges(&prepared.spans, |weight| weight > 0.0);
         let mut tokens = self.tokens(&prepared, &trained)?;
         self.switch_off(&prepared, &mut tokens)?;
-        let mut weights = self.weights(&prepared, &tokens)?;
+        let weights = self.weights(&prepared, &tokens)?;
+        let mut chat = Chat { text: prepared.text, trained, tokens, weights, lost_reasoning: prepared.lost_reasoning };
         if let Some((ChatTokenizer { vision: Some(vision), tokenizer, .. }, _)) = &self.model {
             // Unlike a tokenizer, a processor adds the BOS that a template has not written.
             let prefix = &tokenizer.specials().prefix;
-            if !tokens.starts_with(prefix) {
-                tokens.splice(..0, prefix.iter().copied());
-                weights.splice(..0, vec![0.0; if weights.is_empty() { 0 } else { prefix.len() }]);
+            if !chat.tokens.starts_with(prefix) {
+                chat.tokens.splice(..0, prefix.iter().copied());
+                chat.weights.splice(..0, vec![0.0; if chat.weights.is_empty() { 0 } else { prefix.len() }]);
             }
-            self.pictured.note_chat(vision, conversation, &tokens)?;
+            self.pictured.complete(vision, conversation, &mut chat)?;
         }
-        Ok(Chat { text: prepared.text, trained, tokens, weights, lost_reasoning: prepared.lost_reasoning })
+        Ok(chat)
     }
 
     fn seed(&mut self) -> u64 {

@@ -12,7 +12,7 @@ use crate::images::marks::{self, Piece};
 use crate::images::{Image, Vision, WrittenImage};
 use crate::layout::Layout;
 use crate::pack::Fit;
-use crate::processor::{Cells, Conversation, Message, Reject, Rows, TRAINED};
+use crate::processor::{Cells, Chat, Conversation, Message, Reject, Rows, TRAINED};
 use crate::tokenizer::Tokenizer;
 
 /// A chat that the processor has had encoded.
@@ -47,6 +47,14 @@ fn as_typed_parts(message: &Message) -> Result<Value, Reject> {
 
 fn not_in_messages(what: &str) -> Reject {
     Reject::malformed("omitted_by_target", format!("it has {what}, which messages with images are written without"))
+}
+
+fn repeated<T: Copy>(items: &[T], repeats: &[usize]) -> Vec<T> {
+    let mut all = Vec::new();
+    for (item, count) in items.iter().zip(repeats) {
+        all.resize(all.len() + count, *item);
+    }
+    all
 }
 
 fn push(cells: &mut Cells, value: impl serde::Serialize) {
@@ -87,7 +95,7 @@ impl Pictured {
                 .help("use a template for images, which prints that for each part of the type `image`"));
         }
         for (start, number) in starts.into_iter().zip(shown).rev() {
-            let text = &self.image(number)?.text;
+            let text = &self.image(number)?.expansion.text;
             prepared.text.replace_range(start..start + placeholder.len(), text);
             let edges = prepared.spans.iter_mut().flat_map(|span| [&mut span.range.start, &mut span.range.end]);
             for later in edges.chain(&mut prepared.spelled_at).filter(|at| **at > start) {
@@ -97,10 +105,22 @@ impl Pictured {
         Ok(())
     }
 
-    pub fn note_chat(&mut self, vision: &Vision, conversation: &Conversation, tokens: &[u32]) -> Result<(), Reject> {
-        let shown = marks::images_in(conversation);
-        let counts: Vec<usize> =
-            shown.iter().map(|number| Ok(self.image(*number)?.tokens)).collect::<Result<_, Reject>>()?;
+    /// Brings each run of image tokens to its length, and notes the chat.
+    pub fn complete(&mut self, vision: &Vision, conversation: &Conversation, chat: &mut Chat) -> Result<(), Reject> {
+        let (shown, mut runs, mut counts) = (marks::images_in(conversation), Vec::<usize>::new(), Vec::new());
+        for number in &shown {
+            let expansion = &self.image(*number)?.expansion;
+            runs.extend(&expansion.runs);
+            counts.push(expansion.image_tokens());
+        }
+        let mut lengths = runs.iter().copied();
+        let repeats: Vec<usize> = chat
+            .tokens
+            .iter()
+            .map(|token| if token & !TRAINED == vision.image_id { lengths.next().unwrap_or(1) } else { 1 })
+            .collect();
+        (chat.tokens, chat.weights) = (repeated(&chat.tokens, &repeats), repeated(&chat.weights, &repeats));
+        let tokens = &chat.tokens;
         let places = vision.places(tokens, &counts).ok_or_else(|| {
             Reject::malformed("image_count", format!("its text has {}, which is for images", vision.family.image_token))
         })?;
