@@ -12,12 +12,13 @@ import copyreg
 import dis
 import functools
 import hashlib
+import itertools
 import os
 import sys
 import sysconfig
 import types
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, MutableMapping, MutableSequence, MutableSet
+from typing import Any, NamedTuple
 
 PURE_MODULES = {
     *("__future__", "abc", "array", "ast", "base64", "binascii", "bisect", "builtins", "cmath", "collections"),
@@ -41,6 +42,11 @@ IMPURE_NAMES = {
     *("__import__", "attrgetter", "eval", "exec", "getattr", "globals", "hash", "id", "input", "methodcaller", "open"),
     *("vars", "Tokenizer", "Output", "run", "check", "preview", "stats"),
 }
+LOOKS_AROUND = {"__annotations__", "__subclasses__", "getcontext"}
+# Their threads are gone after a fork, and whoever waits for them waits for ever.
+HAVE_THREADS = {"concurrent", "duckdb", "jax", "multiprocessing", "polars", "tensorflow"}
+GENERATORS = ("random", "_random", "numpy.random")
+MUTATORS = {"add", "append", "discard", "extend", "pop", "remove", "setdefault", "update"}
 SCALARS = (type(None), bool, int, float, complex, str, bytes, range, type(...))
 BOOKKEEPING = {"__dict__", "__weakref__", "__module__", "__firstlineno__", "_abc_impl", "__slotnames__"}
 
@@ -59,9 +65,39 @@ def is_users(module: str | None) -> bool:
     return not file.startswith(sysconfig.get_path("stdlib") + os.sep) and "-packages" + os.sep not in file
 
 
+class Findings(NamedTuple):
+    #: None if it reaches something opaque, and has no `version` that vouches for that.
+    fingerprint: str | None
+    can_fork: bool
+    #: What it does to one record depends on those before, as with a random generator or a set of what it has seen.
+    has_state: bool
+
+
+def changes_outer_variable(function: types.FunctionType) -> bool:
+    own = function.__code__
+    outer = function.__globals__ | dict(zip(own.co_freevars, map(content, function.__closure__ or ()), strict=True))
+    for this, following in itertools.pairwise(dis.get_instructions(own)):
+        is_outer = this.opname.endswith("_GLOBAL") or this.opname.endswith("_DEREF") and this.argval in own.co_freevars
+        if is_outer and this.opname.startswith("STORE"):
+            return True
+        is_collection = is_outer and isinstance(outer.get(this.argval), MutableSet | MutableSequence | MutableMapping)
+        if is_collection and following.opname in ("LOAD_ATTR", "LOAD_METHOD") and following.argval in MUTATORS:
+            return True
+    return False
+
+
+def content(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return "unset"
+
+
 class Walk:
     def __init__(self) -> None:
-        self.is_opaque = False
+        self.is_opaque = self.has_state = False
+        #: The modules of what is opaque.
+        self.libraries: set[str] = set()
         # Each object is held, so that no other can get its id.
         self.known: dict[int, tuple[bytes, Any]] = {}
         self.attributes: set[str] = set()
@@ -79,9 +115,10 @@ class Walk:
             self.known[id(value)] = (hasher.digest(), value)
         return self.known[id(value)][0]
 
-    def opaque(self, name: Any = None) -> list[Any]:
+    def opaque(self, module: str, name: str = "") -> list[Any]:
         self.is_opaque = True
-        return [name]
+        self.libraries.add(module)
+        return [module, name]
 
     def parts(self, value: Any) -> Iterable[Any]:
         kind = type(value)
@@ -122,7 +159,7 @@ class Walk:
     def from_library(self, module: str, name: str) -> list[Any]:
         # Sleeping changes no result.
         is_trusted = is_pure(module) and name not in IMPURE_NAMES or (module, name) == ("time", "sleep")
-        return [module, name, self.version_of(module)] if is_trusted else self.opaque(f"{module}.{name}")
+        return [module, name, self.version_of(module)] if is_trusted else self.opaque(module, name)
 
     def version_of(self, module: str) -> Any:
         package = sys.modules.get(module.split(".")[0])
@@ -137,16 +174,13 @@ class Walk:
         return self.from_library(name, "")
 
     def function(self, function: types.FunctionType) -> Iterator[Any]:
-        for cell in function.__closure__ or ():
-            try:
-                yield cell.cell_contents
-            except ValueError:
-                yield "unset"
+        yield from map(content, function.__closure__ or ())
         module = function.__globals__.get("__name__")
         if not is_users(module):
             yield from self.from_library(str(module), function.__qualname__)
             return
         yield from (function.__code__, function.__defaults__, function.__kwdefaults__, function.__dict__)
+        self.has_state |= changes_outer_variable(function)
         codes = [function.__code__]
         for code in codes:
             codes += [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
@@ -164,13 +198,13 @@ class Walk:
         if kind.__module__ == "numpy" and hasattr(value, "dtype") and not value.dtype.hasobject:
             return [str(value.dtype), value.shape, hashlib.blake2b(value.tobytes()).digest()]
         if not is_users(kind.__module__) and (not is_pure(kind.__module__) or kind.__name__ in IMPURE_NAMES):
-            return self.opaque()
+            return self.opaque(kind.__module__)
         # As pickle would take it apart. That leaves out what a class keeps from it, so its attributes count too.
         try:
             reducer = copyreg.dispatch_table.get(kind)
             reduced = reducer(value) if reducer else value.__reduce_ex__(4)
         except Exception:
-            return self.opaque()
+            return self.opaque(kind.__module__)
         if isinstance(reduced, str):
             return [kind, reduced]
         state = getattr(value, "__dict__", None) if is_users(kind.__module__) else None
@@ -188,11 +222,15 @@ class Walk:
                 digests[place, name] = self.digest(vars(self.modules[place])[name])
 
 
-def fingerprint(target: Any, version: str | None) -> str | None:
-    """None if it reaches something opaque, and has no `version` that vouches for that."""
+def examine(target: Any, version: str | None) -> Findings:
     walk = Walk()
     try:
         parts = [walk.digest(target), walk.module_members(), sys.version_info[:2], version]
     except RecursionError:
-        return None
-    return None if walk.is_opaque and version is None else Walk().digest(parts).hex()
+        return Findings(None, True, walk.has_state)
+    packages = {library.split(".")[0] for library in walk.libraries}
+    draws = any(library.startswith(GENERATORS) for library in walk.libraries)
+    has_state = walk.has_state or draws or "random" in walk.attributes and bool(packages & {"numpy", "torch"})
+    is_opaque = walk.is_opaque or has_state or bool(walk.attributes & LOOKS_AROUND)
+    fingerprint = None if is_opaque and version is None else Walk().digest(parts).hex()
+    return Findings(fingerprint, not packages & HAVE_THREADS, has_state)

@@ -15,6 +15,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
 
 MARK = "_recipe_settings"
+#: For each plugin's file, the user's own modules that it has brought in.
+IMPORTED_BY: dict[str, list[str]] = {}
 
 
 class Settings(NamedTuple):
@@ -40,7 +42,11 @@ def _marked(target: Any, settings: Settings) -> Any:
     if not callable(target):
         raise TypeError(f"`recipe.{settings.kind}` takes its options by name, and has got {target!r}")
     # A copy, since one function may be made into two steps, and a method can have no mark.
-    if not isinstance(target, type) and (hasattr(target, MARK) or not isinstance(target, types.FunctionType)):
+    if isinstance(target, types.FunctionType):
+        copy = types.FunctionType(target.__code__, target.__globals__, None, target.__defaults__, target.__closure__)
+        copy.__kwdefaults__ = target.__kwdefaults__
+        target = functools.update_wrapper(copy, target)
+    elif not isinstance(target, type):
         target = functools.partial(target)
     setattr(target, MARK, settings)
     return target
@@ -116,14 +122,19 @@ def define(target: Any, kind: str, file: str | None = None) -> Definition:
 
 
 def defined_in(file: str) -> list[Definition]:
-    """Runs a plugin's file, anew each time, so that an edit is seen."""
+    """Runs a plugin's file and its own imports, anew each time, so that an edit is seen."""
     import hashlib
+
+    from recipe_rs._fingerprint import is_users
 
     path = os.path.abspath(file)
     module = types.ModuleType(f"recipe_plugin_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}")
     module.__file__, sys.modules[module.__name__] = path, module
     if os.path.dirname(path) not in sys.path:
         sys.path.append(os.path.dirname(path))
+    for name in IMPORTED_BY.pop(path, ()):
+        sys.modules.pop(name, None)
+    loaded_before = set(sys.modules)
     try:
         with open(path, "rb") as source:
             code = compile(source.read(), path, "exec", dont_inherit=True)
@@ -132,6 +143,8 @@ def defined_in(file: str) -> list[Definition]:
         from recipe_rs._failure import Failure
 
         raise RecipeError(f"cannot load the plugin {file}: {Failure.of(error).text}") from None
+    finally:
+        IMPORTED_BY[path] = [name for name in sys.modules.keys() - loaded_before if is_users(name)]
     marked = {id(value): value for value in vars(module).values() if type(getattr(value, MARK, None)) is Settings}
     found = [define(value, getattr(value, MARK).kind, file) for value in marked.values() if callable(value)]
     if not found:

@@ -58,7 +58,9 @@ def write(data: Any, name: str, stem: Path, limit: int | None) -> Path:
         return arrow
     if is_a(data, "pandas", "DataFrame"):
         data = pandas_records(data)
-    elif hasattr(data, "__arrow_c_stream__"):
+    elif is_a(data, "datasets", "Dataset", "IterableDataset"):
+        data = with_class_names(data)
+    elif hasattr(data, "__arrow_c_stream__") and not is_a(data, "pandas", "Series"):
         import pyarrow
 
         reader = pyarrow.RecordBatchReader.from_stream(data)
@@ -71,7 +73,7 @@ def write(data: Any, name: str, stem: Path, limit: int | None) -> Path:
     with jsonl.open("wb") as file:
         for line, record in enumerate(itertools.islice(data, limit), 1):
             try:
-                file.write(to_json(record).encode() + b"\n")
+                file.write(to_json(record).encode(errors="backslashreplace") + b"\n")
             except (TypeError, ValueError) as cause:
                 error = DataError(f"{name}:{line}: {cause}\n  help: convert that value, or leave its field out")
                 error.file, error.line, error.reason = name, line, "not_json"
@@ -79,7 +81,17 @@ def write(data: Any, name: str, stem: Path, limit: int | None) -> Path:
     return jsonl
 
 
+def with_class_names(data: Any) -> Iterator[dict[str, Any]]:
+    """As the engine reads a ClassLabel column from a file."""
+    classes = {name: kind.names for name, kind in (data.features or {}).items() if is_a(kind, "datasets", "ClassLabel")}
+    for record in data:
+        numbered = (name for name in classes if isinstance(record.get(name), int))
+        yield record | {name: classes[name][record[name]] if record[name] >= 0 else None for name in numbered}
+
+
 def pandas_records(frame: Any) -> Iterator[dict[str, Any]]:
+    if named := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+        frame = frame.reset_index(named)
     names = [str(name) for name in frame.columns]
     if len(set(names)) < len(names):
         raise RecipeError("the frame has two columns of one name\n  help: rename or drop one")

@@ -24,7 +24,7 @@ def _plain(value: Any) -> Any:
         return value.isoformat()
     if isinstance(value, os.PathLike):
         return os.fspath(value)
-    if type(value).__name__ in ("Decimal", "UUID"):
+    if isinstance(value, datetime.timedelta) or type(value).__name__ in ("Decimal", "UUID", "Period", "Interval"):
         return str(value)
     # NumPy's and PyTorch's arrays and numbers.
     if hasattr(value, "tolist"):
@@ -38,8 +38,10 @@ def _plain(value: Any) -> Any:
             return _data_url(value)
     if type(value).__module__.startswith("PIL.") and hasattr(value, "getexif"):
         saved = io.BytesIO()
-        # PNG has no CMYK.
-        value.convert("RGB" if value.mode == "CMYK" else value.mode).save(saved, "PNG", exif=value.getexif())
+        # PNG lacks some modes, such as CMYK.
+        value.convert(value.mode if value.mode in ("1", "L", "LA", "P", "RGBA") else "RGB").save(
+            saved, "PNG", exif=value.getexif()
+        )
         return _data_url(saved.getvalue())
     if isinstance(value, Sequence):
         return list(value)

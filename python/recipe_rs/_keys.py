@@ -19,8 +19,8 @@ from recipe_rs._json import to_json
 class Keys:
     """It holds temporary files until it is closed."""
 
-    def __init__(self, has_file: bool = False, limit: int | None = None) -> None:
-        self.has_file, self.limit = has_file, limit
+    def __init__(self, has_file: bool = False, limit: int | None = None, is_trial: bool = False) -> None:
+        self.has_file, self.limit, self.is_trial = has_file, limit, is_trial
         self.keys: dict[str, Any] = {}
         self.definitions: list[Definition] = []
         #: For a name such as `<DataFrame>`, the file or folder that it means.
@@ -75,6 +75,9 @@ class Keys:
             keys["image_root"] = self.path(keys["image_root"])
         if _inputs.is_path(data):
             keys["path"] = self.path(data)
+        elif self.is_trial and hasattr(data, "__next__"):
+            help = "pass `list(records)`, or an object that can be iterated again"
+            raise RecipeError(f"an iterator would be used up here, and a run would miss those records\n  help: {help}")
         else:
             keys["path"], stem = self.stand_in(data)
             limits = [limit for limit in (self.limit, keys.get("limit")) if isinstance(limit, int)]

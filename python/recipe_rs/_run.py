@@ -81,14 +81,16 @@ def drawn(bar: Any, activity: str, done: int, total: int, is_forced: bool | None
 
 
 @contextmanager
-def ready(recipe: File, arguments: dict[str, Any], processes: int, limit: int | None) -> Iterator[Ready]:
+def ready(
+    recipe: File, arguments: dict[str, Any], processes: int, limit: int | None, is_trial: bool = True
+) -> Iterator[Ready]:
     from recipe_rs._workers import Workers
 
     file = None if recipe is None else os.fspath(recipe)
     if limit is not None:
         arguments["input.limit"] = limit
     with ExitStack() as stack:
-        keys = stack.enter_context(closing(Keys(file is not None, limit)))
+        keys = stack.enter_context(closing(Keys(file is not None, limit, is_trial)))
         for key, value in arguments.items():
             keys.set(key, value)
         is_in_cache = keys.choose_cache(file)
@@ -123,8 +125,9 @@ def run(
         RecipeError, DataError, FunctionError, OutputExistsError: Or their base `Error`, for any other failure.
     """
     threads = threads or _native.cores()
-    with ready(recipe, keys, threads, limit) as call:
+    with ready(recipe, keys, threads, limit, is_trial=False) as call:
         job, functions = call.job, call.workers.native
+        threads = 1 if call.workers.has_state else threads
         if call.is_in_cache:
             # A function that has no fingerprint may be any function, and must not replace another's output.
             fingerprints = [each or os.urandom(16).hex() for each in call.workers.fingerprints]

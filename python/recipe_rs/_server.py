@@ -44,7 +44,20 @@ def verdict(answer: Any) -> str:
 def encodable(text: str) -> str:
     """Fails for half a surrogate pair here, where the record is still known."""
     text.encode()
+    if "NaN" in text or "Infinity" in text:
+        # As in an input, what is no number counts as absent.
+        return to_json(json.loads(text, parse_constant=lambda _: None))
     return text
+
+
+def answers_to_batch(function: Any, records: list[Any], options: dict[str, Any]) -> list[Any]:
+    try:
+        return list(function(records, **options))
+    except Rejection as rejection:
+        help = (
+            f"put it in the list of answers, at its record's place, as in `[True, recipe.Drop({rejection.reason!r})]`"
+        )
+        raise TypeError(f"it has raised {type(rejection).__name__} for a whole batch; {help}") from None
 
 
 def attribute(instance: Any, name: str) -> Any:
@@ -97,7 +110,7 @@ class Server:
         function, records, options = definition.target, request["records"], request["options"]
         is_batched, answers, verdicts = definition.settings.batch_size is not None, [], []
         if is_batched:
-            answers = list(function(records, **options))
+            answers = answers_to_batch(function, records, options)
             if len(answers) != len(records):
                 raise ValueError(f"it has returned {len(answers)} answers for {len(records)} records")
         for index, record in enumerate(records):

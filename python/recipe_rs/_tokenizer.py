@@ -16,6 +16,15 @@ from recipe_rs._keys import Keys
 CHATS_AT_ONCE = 4096
 
 
+def schemas(tools: Any) -> Any:
+    """transformers takes functions too, and describes them by their docstrings."""
+    if not tools or not any(map(callable, tools)):
+        return tools
+    from transformers.utils import get_json_schema
+
+    return [get_json_schema(tool) if callable(tool) else tool for tool in tools]
+
+
 class Tokenizer:
     """A model's tokenizer and chat template, which give the ids and labels of the processor `sft`.
 
@@ -42,12 +51,13 @@ class Tokenizer:
         Raises:
             DataError: A run would leave the chat out, as it does one that has no reply.
         """
-        return self._chats.encode(to_json({"messages": messages, "tools": tools}))
+        return self._chats.encode(to_json({"messages": messages, "tools": schemas(tools)}))
 
     def encode_chats(
         self, chats: Iterable[Messages | Mapping[str, Any]], tools: Messages | None = None
     ) -> list[dict[str, list[Any]]]:
         """`encode_chat` for many, on all cores. Each is a list of messages, or a record in any shape that `sft` takes."""
+        tools = schemas(tools)
         records = (
             {"tools": tools, **chat} if isinstance(chat, Mapping) else {"messages": chat, "tools": tools}
             for chat in chats

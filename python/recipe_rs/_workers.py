@@ -18,7 +18,7 @@ from typing import Any
 from recipe_rs import _native
 from recipe_rs._errors import Error
 from recipe_rs._failure import Failure
-from recipe_rs._fingerprint import fingerprint
+from recipe_rs._fingerprint import examine
 from recipe_rs._functions import Definition
 from recipe_rs._server import Server
 
@@ -50,7 +50,12 @@ class Workers:
         """With no processes, one thread of this one serves."""
         self.native, self.definitions, self.processes = _native.Functions(), definitions, processes
         self.children: list[int] = []
-        self.fingerprints = [fingerprint(each.target, each.settings.version) for each in definitions]
+        findings = [examine(each.target, each.settings.version) for each in definitions]
+        self.fingerprints = [found.fingerprint for found in findings]
+        #: Copies of a state would go apart, so one thread must see every record, in order.
+        self.has_state = any(found.has_state for found in findings)
+        if self.has_state or not all(found.can_fork for found in findings):
+            self.processes = 0
         for each, own_fingerprint in zip(definitions, self.fingerprints, strict=True):
             described = {
                 "kind": each.settings.kind,

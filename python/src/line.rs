@@ -103,8 +103,9 @@ impl Lines {
         locked(&self.free).push(line);
         self.has_free.notify_one();
         let reply = reply.map_err(|_| {
-            Reject::failed("its Python process has ended without an answer")
-                .help("it may have crashed or run out of memory; `in_process=True` runs it without forking")
+            Reject::failed("its Python process has ended without an answer").help(
+                "it may have crashed or run out of memory; `@recipe.step(in_process=True)` runs it without forking",
+            )
         })?;
         self.outcome(serde_json::from_str(&reply).map_err(garbled)?).map(String::from)
     }

@@ -11,6 +11,7 @@ import pytest
 import recipe_rs as recipe
 import torch
 from PIL import Image, ImageOps
+from PIL.PngImagePlugin import PngInfo
 from transformers import AutoModelForImageTextToText, AutoProcessor
 from vision_models import PROCESSORS, saved
 
@@ -134,9 +135,28 @@ def test_every_way_to_give_an_image_gives_the_same_row(work):
     table = datasets.Dataset.from_list([{"image": {"bytes": content}, "conversations": turns}])
     table.cast_column("image", datasets.Image()).to_parquet("in.parquet")
     assert rows_of(recipe.run(input="in.parquet", **keys)) == [first]
+    with pytest.raises(recipe.DataError, match="`photo` holds an image"):
+        recipe.run(input=table.rename_column("image", "photo"), **keys)
     recipe.run(input=records[:1], **keys, output={"path": "moved", "images": "bytes"})
     Path(path).unlink()
     assert datasets.load_dataset("moved", split="train")[0]["images"][0].size == (100, 300)
+
+
+def test_sizes_are_pillows_in_files_that_hide_them(work):
+    saved("qwen2_5_vl")
+    image, exif, chunks = Image.new("RGB", (200, 90)), Image.Exif(), PngInfo()
+    exif[0x0112] = 6
+    chunks.add_text("Raw profile type exif", f"\nexif\n{len(exif.tobytes())}\n{exif.tobytes().hex()}\n", zip=True)
+    image.save("magick.png", pnginfo=chunks)
+    image.save("xmp.jpg", xmp=b'<rdf:Description tiff:Orientation="8"/>')
+    image.save("padded.jpg", exif=exif, icc_profile=bytes(200_000), progressive=True)
+    image.save("screen.gif")
+    Path("screen.gif").write_bytes(b"GIF89a\x1e\0\x1e\0" + Path("screen.gif").read_bytes()[10:])
+    names = ["magick.png", "xmp.jpg", "padded.jpg", "screen.gif"]
+    keys = {"tokenizer": "model", "processor": "sft", "limit": len(names)}
+    for name, shown in zip(names, recipe.preview(input=[chat([name]) for name in names], **keys), strict=True):
+        width, height = ImageOps.exif_transpose(Image.open(name)).size
+        assert f"image {width}×{height}," in shown["rows"][0]["columns"][0]["text"], name
 
 
 def test_max_pixels_reaches_the_collator_which_notices_a_changed_image(work):

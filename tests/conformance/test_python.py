@@ -41,6 +41,19 @@ def test_a_frame_gives_the_rows_of_a_file(work, kind):
     assert recipe.run(input=FRAMES[kind](records), **SFT, output={"keep": ["n", "$line"]}, **keys).was_reused
 
 
+def test_nothing_of_a_frame_is_lost_on_the_way():
+    def shown(data):
+        return repr(recipe.preview(input=data, **SFT))
+
+    indexed = pandas.DataFrame({"context": ["Bob is 4"], "question": ["Age?"], "answer": ["4"]}).set_index("context")
+    assert "Bob is 4" in shown(indexed)
+    labelled = datasets.Dataset.from_dict({"question": ["Good?"], "answer": [1]})
+    labelled = labelled.cast_column("answer", datasets.ClassLabel(names=["no", "yes"]))
+    assert all("⟦yes" in shown(each) for each in (labelled, labelled.to_iterable_dataset()))
+    with pytest.raises(recipe.RecipeError, match="used up"):
+        shown(iter(sums(5)))
+
+
 def test_dicts_need_no_common_schema(work):
     calls = [{"a": 1}, {"a": "2026-03-01", "b": [1.5]}]
     called = [{"type": "function", "function": {"name": "f", "arguments": each}} for each in calls]

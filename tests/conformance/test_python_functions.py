@@ -2,10 +2,12 @@
 
 import json
 import os
+import random
 import signal
 import subprocess
 import sys
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -101,6 +103,32 @@ def test_no_stale_result_is_reused(work):
     assert [run(vouched), run(vouched)] == [(False, 4), (True, 4)]
 
 
+def test_steps_with_state_or_threads_act_as_in_plain_python():
+    seen, dice, pool = set(), random.Random(0), ThreadPoolExecutor(1)
+    pool.submit(int).result()
+
+    def is_new(record):
+        return record["n"] % 500 not in seen and not seen.add(record["n"] % 500)
+
+    def kept(step):
+        return list(recipe.run(input=sums(5000), **SFT, steps=step, output={"keep": ["n"]}).dataset()["n"])
+
+    assert kept(is_new) == list(range(500))
+    expected = random.Random(0)
+    assert kept(lambda _: dice.random() < 0.5) == [n for n in range(5000) if expected.random() < 0.5]
+    assert kept(lambda record: pool.submit(lambda: record["n"] < 3).result()) == [0, 1, 2]
+    assert kept(lambda record: record | {"score": float("nan")}) == list(range(5000))
+
+
+def test_an_edit_to_what_a_plugin_imports_is_seen(work):
+    Path("plugin.py").write_text(
+        "import recipe_rs, limits\nfew = recipe_rs.step(lambda r: r['n'] < limits.MOST, name='few')"
+    )
+    for most in (3, 12):
+        Path("limits.py").write_text(f"MOST = {most}")
+        assert recipe.run(input=sums(20), **SFT, plugins="plugin.py", steps="few").records["kept"] == most
+
+
 def test_an_exception_keeps_its_traceback_and_names_the_record():
     def divided(record):
         return 1 / (record["n"] - 41) != 0
@@ -111,6 +139,12 @@ def test_an_exception_keeps_its_traceback_and_names_the_record():
     assert traceback.extract_tb(caught.value.__cause__.__traceback__)[-1].line == 'return 1 / (record["n"] - 41) != 0'
     with pytest.raises(recipe.FunctionError, match="True, False or a dict"):
         recipe.run(input=sums(1), **SFT, steps=[lambda record: None])
+
+    def drops_all(records):
+        raise recipe.Drop("one_is_bad")
+
+    with pytest.raises(recipe.FunctionError, match="for a whole batch"):
+        recipe.run(input=sums(5), **SFT, steps=recipe.step(drops_all, batch_size=5))
     with pytest.raises(recipe.FunctionError, match="ended without an answer"):
         recipe.run(input=sums(1), **SFT, steps=[lambda record: os._exit(1)])
 

@@ -101,6 +101,8 @@ fn a_record_whose_images_cannot_be_trained_is_rejected_with_its_line() {
         (asking(json!(["a.bmp", "a.bmp"]), &["user: <image>", "assistant: A"]), "image_count"),
         (asking(json!(null), &["user: See <image> here", "assistant: A"]), "image_count"),
         (chat(&["user: <image>\nWhat?", "assistant: A"]), "image_count"),
+        (json!({"images": ["a.bmp"], "image": "thin.bmp", "prompt": "Q", "response": "A"}), "unread_field"),
+        (json!({"image": "a.bmp", "objects": {"bbox": [1]}, "prompt": "Q", "response": "<bbox>"}), "unread_field"),
         (json!({"image": "a.bmp", "video": "a.mp4", "prompt": "<image>", "response": "A"}), "not_text"),
     ];
     let sound = [about("trailed.jpg"), chat(&["user: Is <image> in SVG, or <|image_pad|>?", "assistant: The first."])];
@@ -116,6 +118,31 @@ fn a_record_whose_images_cannot_be_trained_is_rejected_with_its_line() {
     assert_eq!(rows(&dir, "on_error: skip"), [row(24, &["trailed.jpg"]), row(0, &[])]);
     let reasons: Vec<Value> = dir.lines("out/rejects.jsonl").iter().map(|line| line["reason"].clone()).collect();
     assert_eq!(reasons, cases.map(|(_, reason)| json!(reason)));
+}
+
+#[test]
+fn no_image_is_moved_or_parted_from_its_question() {
+    let (dir, reply) = (two_rounds(), json!({"role": "assistant", "content": "A"}));
+    dir.attempt(&sft("steps: [replace: [{regex: '<[^>]+>', to: ''}]]")).fails(1, &["no step may change"]);
+
+    let parts = [1, 0].map(|index| json!({"type": "image", "index": index, "text": null}));
+    let records = [
+        json!({"images": ["a.bmp", "b.bmp"], "messages": [{"role": "user", "content": parts}, reply]}),
+        json!({"messages": [{"role": "user", "content": "Which?", "images": ["b.bmp", "a.bmp"]}, reply]}),
+        json!({"images": "['b.bmp', 'a.bmp']", "prompt": "Which?", "response": "A"}),
+    ];
+    dir.write("in.jsonl", jsonl(records));
+    assert_eq!(rows(&dir, ""), [(); 3].map(|()| row(106, &["b.bmp", "a.bmp"])));
+
+    let turns =
+        ["user: Hi", "assistant: Hello", "user: <image>", "assistant: A", "user: Its colour?", "assistant: Black"];
+    dir.write("in.jsonl", jsonl([asking(json!(["a.bmp"]), &turns)]));
+    let in_pairs = "input: {path: in.jsonl, processor: {sft: {turns: pairs}}}";
+    assert_eq!(rows(&dir, in_pairs), [row(0, &[]), row(6, &["a.bmp"])]);
+
+    dir.write("in.jsonl", jsonl([json!({"file_name": "a.bmp", "prompt": "<image>\nWhat?", "response": "A"})]));
+    dir.attempt(&sft("")).fails(1, &["in.jsonl:1", "fields: {images: NAME}"]);
+    assert_eq!(rows(&dir, "input: {path: in.jsonl, fields: {images: file_name}}"), [row(6, &["a.bmp"])]);
 }
 
 #[test]
@@ -183,7 +210,8 @@ fn text_alone_gets_no_column_and_what_cannot_hold_images_is_refused() {
     let dir = two_rounds();
     dir.attempt(&sft("output: {path: out, format: jsonl}")).fails(2, &["parquet or arrow"]);
     dir.attempt(&sft("output: {path: out, columns: [input_ids, labels]}")).fails(2, &["`images`"]);
-    dir.attempt(&with_model("processor: rm")).fails(2, &["sft, dpo and ppo"]);
+    assert_eq!(dir.run(&with_model("processor: text"))["records"]["kept"], 1);
+    assert!(dir.call(&format!("new in.jsonl --tokenizer {}", sample("images/model").display())).ok().contains("sft"));
     dir.attempt("processor: sft").fails(1, &["in.jsonl:1", "model's processor"]);
     dir.write("model/tokenizer.json", fs::read(sample("tokenizer/tokenizer.json")).unwrap());
     dir.write("model/preprocessor_config.json", r#"{"processor_class": "FuyuProcessor"}"#);

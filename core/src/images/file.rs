@@ -83,7 +83,15 @@ fn measure(mut source: impl BufRead + Seek, length: u64, head_bytes: u64) -> Res
     source.rewind()?;
     let found = imagesize::reader_size(&mut source).ok().context("its header is damaged")?;
     // A BMP that runs from the top down has a negative height.
-    let (width, height) = (found.width, (found.height as i32).unsigned_abs() as usize);
+    let (mut width, mut height) = (found.width, (found.height as i32).unsigned_abs() as usize);
+    if head.starts_with(b"GIF") {
+        // Its first frame may reach beyond the size that it states.
+        source.rewind()?;
+        let mut frames = gif::DecodeOptions::new().read_info(&mut source)?;
+        let frame = frames.next_frame_info()?.context("it has no frame")?;
+        width = width.max(usize::from(frame.left) + usize::from(frame.width));
+        height = height.max(usize::from(frame.top) + usize::from(frame.height));
+    }
     ensure!(width > 0 && height > 0, "it has no pixels");
     ensure!(width.saturating_mul(height) <= MOST_PIXELS, "its {width}x{height} pixels are more than trainers open");
     source.rewind()?;
@@ -121,6 +129,23 @@ fn has_png_end(bytes: &[u8]) -> bool {
     memmem::rfind(bytes, b"\0\0\0\0IEND").is_some()
 }
 
+/// ImageMagick keeps a PNG's EXIF in a chunk of text: three lines of heading, and then hexadecimal digits.
+fn exif_in_text_chunk(head: &[u8]) -> Option<Vec<u8>> {
+    const NAME: &[u8] = b"Raw profile type exif\0";
+    let at = head.starts_with(b"\x89PNG").then(|| memmem::find(head, NAME))??;
+    let (body, mut text) = (&head[at + NAME.len()..], Vec::new());
+    if head[..at].ends_with(b"zTXt") {
+        // The orientation stands near the start, so a chunk that reaches past the head serves too.
+        let _ = flate2::read::ZlibDecoder::new(body.get(1..)?).take(HEAD_BYTES).read_to_end(&mut text);
+    } else {
+        text.extend(body);
+    }
+    let lines = text.splitn(4, |byte| *byte == b'\n').nth(3)?.iter().filter(|byte| **byte != b'\n');
+    let digits: Vec<u8> = lines.map_while(|digit| char::from(*digit).to_digit(16)).map(|digit| digit as u8).collect();
+    let bytes: Vec<u8> = digits.as_chunks().0.iter().map(|[high, low]| high << 4 | low).collect();
+    Some(bytes.strip_prefix(b"Exif\0\0").unwrap_or(&bytes).to_vec())
+}
+
 /// Trainers turn an image as its EXIF says or, failing that, its XMP.
 fn is_on_its_side(source: &mut (impl BufRead + Seek), head: &[u8]) -> bool {
     static IN_XMP: LazyLock<Regex> =
@@ -132,6 +157,7 @@ fn is_on_its_side(source: &mut (impl BufRead + Seek), head: &[u8]) -> bool {
         Some(start) => reader.read_from_container(&mut Cursor::new(&head[..start])),
         None => reader.read_from_container(source),
     };
+    let read = read.or_else(|error| exif_in_text_chunk(head).map_or(Err(error), |raw| reader.read_raw(raw)));
     let tags = read.or_else(|error| error.distill_partial_result(drop)).ok();
     let in_exif = tags.and_then(|tags| tags.get_field(exif::Tag::Orientation, exif::In::PRIMARY)?.value.get_uint(0));
     let in_xmp = || IN_XMP.captures(head).map(|found| u32::from(found[1][0] - b'0'));

@@ -12,13 +12,18 @@ use crate::processor::{Conversation, Reject, Role};
 
 /// A noncharacter, which Unicode keeps for a program's own use.
 const MARK: char = '\u{FDD1}';
-const PLACEHOLDER: &str = "<image>";
+pub(super) const PLACEHOLDER: &str = "<image>";
 pub(super) const NEXT_LISTED: &str = "<image#>";
 /// Text that has this would be taken for a mark.
 pub(super) const OWN_START: &str = "<image#";
 
 pub(super) fn numbered(image: usize) -> String {
     format!("{OWN_START}{image}>")
+}
+
+/// Elsewhere in a record of text alone, it may be a word about SVG.
+pub(super) fn is_at_edge(text: &str) -> bool {
+    text.starts_with(PLACEHOLDER) || text.ends_with(PLACEHOLDER)
 }
 
 pub enum Piece<'t> {
@@ -59,11 +64,15 @@ pub struct Counts {
     pub listed: usize,
     pub all: usize,
     pub expects_images: bool,
+    /// Before any step, which may have taken them for tags.
+    pub had_marks: bool,
 }
 
 fn mismatch(placeholders: usize, images: usize) -> Reject {
-    Reject::malformed("image_count", format!("its placeholders number {placeholders}, and its images {images}"))
-        .help("each image needs one `<image>`, or one part of the type `image`, in a user's turn")
+    Reject::malformed("image_count", format!("its placeholders number {placeholders}, and its images {images}")).help(
+        "each of the record's `images` needs one `<image>` or image part in a user's turn, which no step may change; \
+               `fields: {images: NAME}` reads another field",
+    )
 }
 
 /// Returns whether images had no placeholders, and so were put first.
@@ -82,9 +91,8 @@ fn settle_in(conversation: &mut Conversation, counts: Counts) -> Result<bool, Re
         LazyLock::new(|| Regex::new(r"\n<image>\z|<image>\n?|<image#([0-9]{0,6})>").expect("the pattern is valid"));
     let can_show = |role| matches!(role, Role::User | Role::Tool);
     if !counts.expects_images {
-        // In a record of text alone, it may be a word about SVG.
         let mut texts = conversation.messages.iter().filter(|message| can_show(message.role));
-        let has_lost_image = texts.any(|it| it.content.starts_with(PLACEHOLDER) || it.content.ends_with(PLACEHOLDER));
+        let has_lost_image = texts.any(|message| is_at_edge(&message.content));
         return if has_lost_image { Err(mismatch(1, 0)) } else { Ok(false) };
     }
     let mut next_listed = 0..;
@@ -102,10 +110,9 @@ fn settle_in(conversation: &mut Conversation, counts: Counts) -> Result<bool, Re
         });
         message.content = settled.into_owned().into();
     }
-    let puts_first = next_listed.start == 0 && counts.listed > 0 && images_in(conversation).is_empty();
-    let is_misplaced = conversation.messages.iter().any(|message| message.content.contains(PLACEHOLDER));
+    let puts_first = counts.listed > 0 && !counts.had_marks;
     let question = conversation.messages.iter_mut().find(|message| message.role == Role::User);
-    if let Some(question) = question.filter(|_| puts_first && !is_misplaced) {
+    if let Some(question) = question.filter(|_| puts_first) {
         let marks: String = (0..counts.listed).map(|image| format!("{MARK}{image}{MARK}")).collect();
         question.content = (marks + &question.content).into();
     } else if next_listed.start > 0 && next_listed.start != counts.listed {
@@ -128,7 +135,11 @@ mod tests {
     fn settled(question: &str, listed: usize, all: usize) -> Result<String, String> {
         let mut conversation =
             Conversation { messages: vec![Message::new(Role::User, question)], ..Default::default() };
-        settle_in(&mut conversation, Counts { listed, all, expects_images: true }).map_err(|reject| reject.reason)?;
+        settle_in(
+            &mut conversation,
+            Counts { listed, all, expects_images: true, had_marks: question.contains("<image") },
+        )
+        .map_err(|reject| reject.reason)?;
         Ok(conversation.messages[0].content.replace(MARK, "|"))
     }
 

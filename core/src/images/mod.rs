@@ -12,7 +12,7 @@ mod record;
 mod vision;
 
 pub use cell::WrittenImage;
-pub use fields::holds_images;
+pub use fields::{FIELDS, holds_images};
 pub use record::{IMAGE_INFO, Image, ImageReader, RecordImages};
 pub use vision::{ProcessorFiles, Vision};
 

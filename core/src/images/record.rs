@@ -9,7 +9,7 @@ use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::file::{Measured, measure_bytes, measure_file, read_whole};
-use super::marks::{Counts, OWN_START};
+use super::marks::{Counts, OWN_START, PLACEHOLDER};
 use super::vision::{Expansion, Vision};
 use super::{Size, fields};
 use crate::processor::{Record, Reject, Value, field, object};
@@ -17,8 +17,9 @@ use crate::read::BYTES;
 
 /// The field in which steps find each image's path, size and tokens.
 pub const IMAGE_INFO: &str = "image_info";
-/// No path is as long, and hardly any image is shorter in base64.
 const LONGEST_PATH: usize = 4096;
+/// Of JPEG, PNG, GIF and WebP.
+const BASE64_STARTS: [&str; 4] = ["/9j/", "iVBORw0KGgo", "R0lGOD", "UklGR"];
 
 pub struct Image {
     /// Absolute, so that a trainer finds it from any folder.
@@ -34,6 +35,7 @@ pub struct RecordImages {
     /// A step may yet drop the record, so a fault waits here.
     pub images: Result<Arc<[Image]>, Reject>,
     pub counts: Counts,
+    pub passed_over: Vec<&'static str>,
 }
 
 /// How an input's images are read.
@@ -59,7 +61,9 @@ fn source<'v>(value: &'v Value) -> Result<Source<'v>, Reject> {
         )
     };
     let Value::Str(text) = value else {
-        let inner = [BYTES, "bytes", "data", "path", "url"].iter().find_map(|key| Some((*key, field(value, key)?)));
+        let inner = [BYTES, "bytes", "data", "path", "url", "fileUri", "file_uri"]
+            .iter()
+            .find_map(|key| Some((*key, field(value, key)?)));
         return match inner.ok_or_else(unknown)? {
             (BYTES | "bytes" | "data", Value::Str(text)) if !text.starts_with("data:") => Ok(Source::Base64(text)),
             (_, inner) => source(inner),
@@ -74,35 +78,32 @@ fn source<'v>(value: &'v Value) -> Result<Source<'v>, Reject> {
             format!("an image is at an address of {scheme}, and nothing is fetched"),
         )
         .help("download the images, and give their paths")),
-        _ if text.len() > LONGEST_PATH => Ok(Source::Base64(text)),
+        _ if text.len() > LONGEST_PATH
+            || BASE64_STARTS.iter().any(|start| text.starts_with(start)) && !text.contains('.') =>
+        {
+            Ok(Source::Base64(text))
+        }
         _ => Ok(Source::Path(text)),
-    }
-}
-
-fn spells_mark(value: &Value) -> bool {
-    match value {
-        Value::Str(text) => text.contains(OWN_START),
-        Value::Array(items) => items.iter().any(spells_mark),
-        Value::Object(entries) => entries.iter().any(|(_, inner)| spells_mark(inner)),
-        _ => false,
     }
 }
 
 impl ImageReader {
     /// Takes the images out of a record, whose file lies in `folder`.
     pub fn take(&self, vision: &Vision, folder: &Path, record: &mut Record) -> RecordImages {
-        let is_unclear = spells_mark(&record.0);
+        let has = |record: &Record, start: &str| fields::any_text(&record.0, &|_, text| text.contains(start));
+        let is_unclear = has(record, OWN_START);
         let found = fields::take(record);
-        let counts = Counts { listed: found.listed, all: found.sources.len(), expects_images: found.expects_images };
-        let images = if is_unclear && found.expects_images {
-            Err(Reject::malformed(
-                "image_count",
-                format!("its text has `{OWN_START}`, which would be taken for an image"),
-            ))
-        } else {
+        let had_marks = has(record, PLACEHOLDER) || has(record, OWN_START);
+        let counts =
+            Counts { listed: found.listed, all: found.sources.len(), expects_images: found.expects_images, had_marks };
+        let images = fields::check_rest(record, &found).and_then(|()| {
+            if is_unclear && found.expects_images {
+                let problem = format!("its text has `{OWN_START}`, which would be taken for an image");
+                return Err(Reject::malformed("image_count", problem));
+            }
             found.sources.iter().map(|value| self.image(vision, folder, source(value)?)).collect()
-        };
-        RecordImages { images, counts }
+        });
+        RecordImages { images, counts, passed_over: found.passed_over }
     }
 
     fn image(&self, vision: &Vision, folder: &Path, source: Source) -> Result<Image, Reject> {

@@ -1,6 +1,6 @@
 //! An input's `fields` and `roles`, which bring a record into a layout that the shapes know.
 
-mod cells;
+pub mod cells;
 mod paths;
 mod ranked;
 

@@ -54,6 +54,9 @@ pub fn record_of<'a>(head: Head<'a>, block: &[u8], usual: &'static Encoding) -> 
 fn response(block: &[u8], usual: &'static Encoding) -> Result<String, Reject> {
     static HEAD: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"(?s-u)^HTTP/\S+ +\d{3}.*?\n\r?\n").expect("the pattern is valid"));
+    static INTERIM: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?s-u)^(?:HTTP/\S+ +1\d\d.*?\n\r?\n)+").expect("the pattern is valid"));
+    let block = &block[INTERIM.find(block).map_or(0, |interim| interim.end())..];
     let head = HEAD.find(block).ok_or_else(|| dropped("no_page", "it is no HTTP response"))?;
     let (http, body) = (Head(head.as_bytes()), &block[head.end()..]);
     let status = http.0.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).nth(1).unwrap_or_default();
@@ -65,7 +68,7 @@ fn response(block: &[u8], usual: &'static Encoding) -> Result<String, Reject> {
 
 fn page(head: Head, body: &[u8], usual: &'static Encoding) -> Result<String, Reject> {
     static CHARSET: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?i-u)(?:^text|^application|<meta\b)[^>]*?charset\s*=\s*["']?([\w:-]+)"#)
+        Regex::new(r#"(?i-u)(?s:<!--.*?-->)|(?:(?:^text|^application|<meta\b)[^>]*?charset|<\?xml[^>]*?encoding)\s*=\s*["']?([\w:-]+)"#)
             .expect("the pattern is valid")
     });
     let content_type = head.lower("content-type");
@@ -77,7 +80,8 @@ fn page(head: Head, body: &[u8], usual: &'static Encoding) -> Result<String, Rej
     let body = joined.as_deref().unwrap_or(body);
     let body = unpacked(&head.lower("content-encoding"), body)?;
 
-    let named_in = |text: &[u8]| Encoding::for_label(&CHARSET.captures(text)?[1]);
+    let named_in =
+        |text: &[u8]| Encoding::for_label(CHARSET.captures_iter(text).find_map(|found| found.get(1))?.as_bytes());
     // A page whose `<meta>` could be read is not in UTF-16, whatever that says.
     let in_page = || named_in(&body[..body.len().min(META_WITHIN)]).map(Encoding::output_encoding);
     decoded(&body, named_in(content_type.as_bytes()).or_else(in_page).unwrap_or(usual))
@@ -123,4 +127,18 @@ fn decoded(bytes: &[u8], encoding: &'static Encoding) -> Result<String, Reject> 
     // Not as the last piece, since crawlers cut long pages in the middle of a character.
     let (_, _, has_errors) = decoder.decode_to_string(bytes, &mut text, false);
     if has_errors { Err(dropped("bad_encoding", format!("it is not valid {}", encoding.name()))) } else { Ok(text) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_encoding_is_found_past_interim_replies_and_comments() {
+        for opening in ["<!--<meta charset=big5>--><meta charset=windows-1251>", "<?xml encoding='windows-1251'?>"] {
+            let block =
+                [b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\n\r\n", opening.as_bytes(), b"\xE4\xE0"].concat();
+            assert_eq!(response(&block, encoding_rs::UTF_8), Ok(format!("{opening}да")));
+        }
+    }
 }

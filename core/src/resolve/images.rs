@@ -1,13 +1,14 @@
 //! Whether a run is one with images, and how each input's are read.
 
-use super::input::mapping;
+use super::input::{mapping, processor_of};
 use super::records::list;
 use crate::config::{ImageOutput, Recipe, RecipeError};
 use crate::example::Shape;
-use crate::images::{ImageReader, ProcessorFiles, Vision, holds_images};
+use crate::images::{FIELDS, ImageReader, ProcessorFiles, Vision, holds_images};
 use crate::layout::Layout;
 use crate::manifest::ImageSettings;
 use crate::processor::Record;
+use crate::processor::names::among;
 use crate::read::each_batch;
 
 const RECORDS_LOOKED_AT: u64 = 1_000;
@@ -56,12 +57,16 @@ pub fn image_settings(recipe: &Recipe, vision: &Vision) -> ImageSettings {
 fn starts_with_images(recipe: &Recipe) -> bool {
     let mut is_found = false;
     for (index, input) in recipe.input.iter().enumerate() {
-        let key = format!("input[{index}]");
+        if !["sft", "dpo", "ppo"].contains(&&*processor_of(recipe, index).0.name) {
+            continue;
+        }
+        let (key, are_left_out) =
+            (format!("input[{index}]"), input.fields.iter().any(|(name, from)| from.is_none() && among(&FIELDS, name)));
         // Whatever cannot be read is the run's to report, in its own order.
         let (Ok(mapping), Ok(listing)) = (mapping(recipe, &key, input), list(recipe, &key, input)) else { continue };
         let _ = each_batch(listing.sources(), RECORDS_LOOKED_AT.min(input.limit.unwrap_or(u64::MAX)), |_, batch| {
             let mut mapped = batch.items().filter_map(|item| mapping.apply(Record(item.value.ok()?)).ok());
-            is_found = is_found || mapped.any(|mapped| holds_images(mapped.record));
+            is_found = is_found || mapped.any(|mapped| holds_images(mapped.record, are_left_out));
             anyhow::ensure!(!is_found, "there is no need to read on");
             Ok(())
         });

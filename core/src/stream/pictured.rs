@@ -12,7 +12,7 @@ use crate::images::marks::{self, Piece};
 use crate::images::{Image, Vision, WrittenImage};
 use crate::layout::Layout;
 use crate::pack::Fit;
-use crate::processor::{Cells, Chat, Conversation, Message, Reject, Rows, TRAINED};
+use crate::processor::{Cells, Chat, Conversation, Message, Reject, Role, Rows, TRAINED};
 use crate::tokenizer::Tokenizer;
 
 /// A chat that the processor has had encoded.
@@ -22,6 +22,8 @@ struct EncodedChat {
     images: Vec<(usize, Range<usize>)>,
     /// For trainers that render for themselves.
     messages: Vec<Value>,
+    /// It shows no image, but goes on from a turn that did.
+    has_lost_image: bool,
 }
 
 /// The current record's images. Processors know nothing of them, so the host notes which chat shows which.
@@ -29,6 +31,8 @@ struct EncodedChat {
 pub struct Pictured {
     pub images: Arc<[Image]>,
     pub writes_messages: bool,
+    /// What the user says before the first image.
+    opening_questions: Vec<String>,
     chats: Vec<EncodedChat>,
 }
 
@@ -63,6 +67,12 @@ fn push(cells: &mut Cells, value: impl serde::Serialize) {
 }
 
 impl Pictured {
+    pub fn see_whole(&mut self, conversation: &Conversation) {
+        let opening = conversation.messages.iter().take_while(|message| !marks::has_marks(&message.content));
+        let questions = opening.filter(|message| message.role == Role::User && !self.images.is_empty());
+        self.opening_questions = questions.map(|question| question.content.to_string()).collect();
+    }
+
     pub fn forget_chats(&mut self) {
         self.chats.clear();
     }
@@ -132,7 +142,12 @@ impl Pictured {
             }
             messages = conversation.messages.iter().map(as_typed_parts).collect::<Result<_, _>>()?;
         }
+        let question = conversation.messages.iter().rfind(|message| message.role == Role::User);
+        let is_opening =
+            |question: &Message| self.opening_questions.iter().any(|early| question.content.ends_with(early));
+        let has_lost_image = shown.is_empty() && !self.images.is_empty() && !question.is_some_and(is_opening);
         self.chats.push(EncodedChat {
+            has_lost_image,
             tokens: tokens.to_vec(),
             images: shown.into_iter().zip(places).collect(),
             messages,
@@ -163,6 +178,9 @@ impl Pictured {
                 return Err(Reject::failed(
                     "the processor has changed the tokens of a chat, so its images have no place",
                 ));
+            }
+            if own.iter().any(|chat| chat.has_lost_image) {
+                return Err(Reject::dropped("parted_from_image").because("the turn with its image is left out"));
             }
             let images = own.first().map_or(&[][..], |chat| &chat.images);
             let cut_through =

@@ -80,7 +80,10 @@ impl<'a> Staged<'a> {
         if let (Some(reader), Some(vision)) = (&pipeline.images, job.vision()) {
             // Conditions and `output.keep` may name the field that is taken out.
             original.get_or_insert_with(|| record.clone());
-            self.images = Some(reader.take(vision, folder, &mut record));
+            let images = self.images.insert(reader.take(vision, folder, &mut record));
+            if !images.passed_over.is_empty() {
+                self.unloaded.to_mut().extend(images.passed_over.iter().map(|name| name.to_string()));
+            }
         }
         if item.has_bytes {
             check_no_bytes_are_used(job, pipeline, &record, original.as_ref())?;

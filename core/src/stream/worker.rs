@@ -125,10 +125,11 @@ impl<'j> Worker<'j> {
         if let Some(index) = job.evaluation() {
             keys.overlaps = index.check(everything_said(&example).iter().map(|text| &**text))?;
         }
-        if let Some(found) = &staged.images
-            && marks::settle(&mut example, found.counts)?
-        {
-            self.host.notes.add("images_put_first");
+        if let Some(found) = &staged.images {
+            if marks::settle(&mut example, found.counts)? {
+                self.host.notes.add("images_put_first");
+            }
+            example.conversation().inspect(|whole| self.host.pictured.see_whole(whole));
         }
 
         let processed = match pipeline.keeps_rounds.and_then(|end| Rounds::of(&example, end)) {

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use dom_query::{Document, NodeId};
+use dom_query::{Document, NodeId, NodeRef};
 use dom_smoothie::{Config, Readability, TextMode};
 use html5ever::tendril::TendrilSink;
 use html5ever::tree_builder::{Tracer, TreeBuilderOpts};
@@ -101,6 +101,32 @@ fn parse(mut html: &str) -> Result<Document, Reject> {
     Ok(parser.finish())
 }
 
+/// The library would run these into their neighbours, and so make 106 of ten to the sixth.
+fn keep_words_apart(page: &Document) {
+    let text = |text: &str| page.tree.new_text(text);
+    for formula in page.select("math:has(annotation)").iter() {
+        let source = text(&format!(" {} ", formula.select("annotation").first().text()));
+        formula.nodes()[0].replace_with(&source);
+    }
+    for raised in page.select("sup").nodes() {
+        let follows_word = raised.prev_sibling().is_some_and(|before| {
+            before.is_text() && before.text().ends_with(|last: char| last.is_ascii_alphanumeric())
+        });
+        let is_number = |child: NodeRef| {
+            child.is_text() && child.text().starts_with(|first: char| first.is_ascii_digit() || "-−".contains(first))
+        };
+        if follows_word && raised.first_child().is_some_and(is_number) {
+            raised.insert_before(&text("^"));
+        }
+    }
+    for line in page.select("pre div").nodes() {
+        line.append_child(&text("\n"));
+    }
+    for block in page.select("dt, dd, figcaption, caption, summary, details, address, center, legend").nodes() {
+        block.append_child(&page.tree.new_element("br"));
+    }
+}
+
 fn main_text(html: &str) -> Result<String, Reject> {
     let config = Config {
         text_mode: TextMode::Formatted,
@@ -110,8 +136,25 @@ fn main_text(html: &str) -> Result<String, Reject> {
         ..Config::default()
     };
     let page = parse(html)?;
-    page.select("nav, [role=navigation]").remove();
+    page.select("nav, [role=navigation], svg, rt, rp").remove();
+    keep_words_apart(&page);
     let article = Readability::with_document(page, None, Some(config)).and_then(|mut page| page.parse());
     let text = article.map(|article| article.text_content.trim().to_owned()).unwrap_or_default();
     if text.is_empty() { Err(Reject::dropped("extract.no_text")) } else { Ok(text) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neighbours_do_not_run_together() {
+        let page = "<p>10<sup>6</sup> on the 2<sup>nd</sup>, <math><mi>x</mi><annotation>x^2</annotation></math></p>\
+                    <dl><dt>Price</dt><dd>12</dd></dl><pre><code><div>one</div><div>two</div></code></pre>";
+        let text = main_text(page).unwrap();
+        assert_eq!(
+            Vec::from_iter(text.split_whitespace()),
+            ["10^6", "on", "the", "2nd,", "x^2", "Price", "12", "one", "two"]
+        );
+    }
 }

@@ -23,6 +23,8 @@ const STRETCHES: usize = 8;
 const STRETCH_BYTES: usize = 400;
 /// A character of these scripts says about as much as this many letters.
 const CJK_WEIGHT: usize = 3;
+/// Against those, only so many letters of a Latin word count. A long name in a Chinese sentence is one word all the same.
+const LETTERS_OF_WORD: usize = 4;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -102,7 +104,13 @@ fn sample(text: &str) -> String {
 fn identify(text: &str) -> (Option<Lang>, f64) {
     let (mut han, mut kana, mut hangul, mut letters) = (0, 0, 0, 0);
     let mut rest = String::with_capacity(text.len());
+    let mut in_word = 0;
     for character in text.chars() {
+        let character = match character {
+            'Ａ'..='Ｚ' | 'ａ'..='ｚ' => char::from((character as u32 - 'Ａ' as u32) as u8 + b'A'),
+            _ => character,
+        };
+        in_word = if character.is_ascii_alphabetic() { in_word + 1 } else { 0 };
         match character {
             '\u{3400}'..='\u{4DBF}' | '\u{4E00}'..='\u{9FFF}' | '\u{F900}'..='\u{FAFF}' | '\u{20000}'..='\u{323AF}' => {
                 han += 1
@@ -112,7 +120,7 @@ fn identify(text: &str) -> (Option<Lang>, f64) {
             // whatlang takes full-width marks for Korean.
             '\u{3000}'..='\u{33FF}' | '\u{FF00}'..='\u{FFEF}' => rest.push(' '),
             _ => {
-                letters += usize::from(is_letter(character));
+                letters += usize::from(is_letter(character) && in_word <= LETTERS_OF_WORD);
                 rest.push(character);
             }
         }
@@ -145,6 +153,9 @@ mod tests {
     #[test]
     fn english_terms_do_not_outvote_chinese() {
         assert_eq!(identify("用 PyTorch 的 DataLoader 读取数据，再交给 Trainer 训练模型。").0, Some(Lang::Cmn));
+        let technical =
+            "使用 Python 的 requests library 和 BeautifulSoup framework 来抓取网页，然后用 pandas DataFrame 保存结果。";
+        assert_eq!(identify(technical).0, Some(Lang::Cmn));
         assert_eq!(identify("東京の天気は明日から崩れるでしょう。").0, Some(Lang::Jpn));
         assert_eq!(
             identify("The word 茶 came to English by way of the Dutch traders who shipped it.").0,

@@ -29,7 +29,7 @@ impl Domains {
         let is_plain =
             |name: &str| name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'.' | b'-' | b'_'));
         let mut names: Vec<&str> = entry.split_whitespace().take_while(|name| !name.starts_with('#')).collect();
-        if names.len() > 1 && names.remove(0).parse::<IpAddr>().is_err() {
+        if names.len() > 1 && names.remove(0).split('%').next().unwrap_or_default().parse::<IpAddr>().is_err() {
             return Err(format!("`{entry}` is no domain\n  help: write one on each line"));
         }
         for name in names.iter().map(|name| name.trim_start_matches(['*', '.'])) {
@@ -70,7 +70,13 @@ mod tests {
     #[test]
     fn a_domain_covers_its_subdomains_and_nothing_else() {
         let mut domains = Domains::default();
-        for entry in ["spam.test", "0.0.0.0 Ads.example # tracker", "*.例子.test", "https://whole.example/"] {
+        for entry in [
+            "spam.test",
+            "0.0.0.0 Ads.example # tracker",
+            "*.例子.test",
+            "https://whole.example/",
+            "fe80::1%lo0 localhost",
+        ] {
             domains.add(entry).unwrap();
         }
         for blocked in [

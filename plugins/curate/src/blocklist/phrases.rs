@@ -36,7 +36,7 @@ fn folded(text: &str) -> String {
     let invisible = CodePointSetData::new::<DefaultIgnorableCodePoint>();
     let mut folded = ComposingNormalizerBorrowed::new_nfkc().normalize(text).to_lowercase();
     folded.retain(|character| !invisible.contains(character));
-    folded
+    if folded.contains('’') { folded.replace('’', "'") } else { folded }
 }
 
 fn is_in_word(character: char) -> bool {
@@ -60,10 +60,25 @@ fn extended(hash: u64, unit: &str) -> u64 {
     FixedState::default().hash_one((hash, unit))
 }
 
+/// A phrase has a space after its comma, unless that stands in a number or in Chinese.
+fn is_row_of_entries(entry: &str) -> bool {
+    let parts_words =
+        |(at, _): (usize, &str)| entry[at + 1..].starts_with(|next: char| next.is_ascii_alphabetic() || next == '"');
+    entry.starts_with("[\"") || entry.starts_with("['") || entry == "[" || entry.match_indices(',').any(parts_words)
+}
+
 impl Phrases {
     pub fn add(&mut self, entry: &str) -> Result<(), String> {
-        let (entry, mut hash) = (folded(entry), 0);
-        for (index, unit) in units(&entry).enumerate() {
+        // Lists are passed round with a remark or a comma after each entry.
+        let entry = folded(entry.split(" # ").next().unwrap_or(entry));
+        let (entry, mut hash) = (entry.trim_end_matches([',', ';']), 0);
+        if is_row_of_entries(entry) {
+            return Err(
+                "it looks like a row of a table or a JSON list\n  help: write one entry on each line, with no quotes"
+                    .into(),
+            );
+        }
+        for (index, unit) in units(entry).enumerate() {
             if index == MOST_UNITS {
                 return Err(format!(
                     "it is over the limit of {MOST_UNITS} words\n  help: write one entry on each line"
@@ -122,6 +137,9 @@ mod tests {
     fn words_match_whole_and_chinese_anywhere() {
         let mut phrases = Phrases::default();
         ["ass", "Free Spins", "赌博", "c++"].iter().for_each(|entry| phrases.add(entry).unwrap());
+        ["don't # rude", "加微信,"].iter().for_each(|entry| phrases.add(entry).unwrap());
+        assert_eq!(phrases.find_in("Don’t 加微信").count, 2);
+        assert!(["bad,worse", "[\"bad\", \"worse\"]"].iter().all(|row| phrases.add(row).is_err()));
         let count = |text| phrases.find_in(text).count;
         assert_eq!(["A class pass", "free\nspins", "打赌。博士", "c + d"].map(count), [0; 4]);
         assert_eq!(

@@ -17,7 +17,7 @@ pub enum Secret {
     Id,
 }
 
-const EMAIL: &str = r"[A-Za-z0-9À-ÖØ-öø-ɏ_][A-Za-z0-9À-ÖØ-öø-ɏ_.%+'-]*@(?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,}";
+const EMAIL: &str = r"[A-Za-z0-9À-ÖØ-öø-ɏ_][A-Za-z0-9À-ÖØ-öø-ɏ_.%+'-]*@(?:[A-Za-z0-9À-ÖØ-öø-ɏ-]+\.)+[A-Za-z]{2,}";
 const IP: &str = r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}|[23][0-9a-fA-F]{3}(?::[0-9a-fA-F]{0,4}){1,6}:[0-9a-fA-F]{1,4}";
 const PHONE: &str = r"(?x)
     (?: (?:\+|00)?86[-\ ]? | \(\+?86\)\ ? )? 1[3-9][0-9] [-\ ]? [0-9]{4} [-\ ]? [0-9]{4}             # a Chinese mobile
@@ -25,7 +25,7 @@ const PHONE: &str = r"(?x)
   | 0(?:10|2[0-9]|[3-9][0-9]{2}) [2-8][0-9]{7}                                                       # the same, in one run
   | 09[0-9]{2} [-\ ] [0-9]{3} [-\ ]? [0-9]{3} | 07[0-9]{3}\ [0-9]{6}                                 # Taiwanese and British mobiles
   | (?:\+?1[-.\ ])? (?: \([2-9][0-9]{2}\)[-\ ]?[0-9]{3}[-.\ ] | [2-9][0-9]{2}[-.\ ][0-9]{3}[-.] ) [0-9]{4}  # North American
-  | \+[1-9] (?: [-\ ]?\(?[0-9]\)? ){6,13} [-\ ]?[0-9] (?-u:\b)                                       # international
+  | \+[1-9] (?: (?:[-\ /]|\ /\ )?\(?[0-9]\)? ){6,13} [-\ ]?[0-9] (?-u:\b)                                       # international
 ";
 const ID: &str = r"[1-8][0-9]{5}[- ]?(?:19|20)[0-9]{2}(?:0[1-9]|1[0-2])[0-3][0-9][- ]?[0-9]{3}[0-9Xx]";
 
@@ -64,11 +64,20 @@ impl Secret {
     fn is_real(self, found: &Found) -> bool {
         match self {
             Secret::Email => !is_file_or_repository(found),
-            Secret::Ip => stands_alone(found) && !is_version(found) && is_public(found.text),
+            Secret::Ip => {
+                stands_alone(found) && !is_version(found) && !is_numbered_thing(found) && is_public(found.text)
+            }
             Secret::Phone => stands_alone(found) && !is_signed_number(found.text),
             Secret::Id => stands_alone(found) && has_check_digit(found.text),
         }
     }
+}
+
+/// A browser, as in `Chrome/120.0.0.0`, or a part of a document.
+fn is_numbered_thing(Found { before, .. }: &Found) -> bool {
+    const NAMES: [&str; 10] =
+        ["Chrome/", "Edg/", "OPR/", "Safari/", "Firefox/", " section ", "Section ", "Clause ", "§", "§ "];
+    NAMES.iter().any(|name| before.ends_with(name))
 }
 
 fn is_file_or_repository(Found { text, .. }: &Found) -> bool {
