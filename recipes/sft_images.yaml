@@ -4,4 +4,4 @@ tokenizer: samples/images/model
 processor: sft
 max_length: 512
 pack: best_fit
-output: out/images
+output: {path: out/images, images: bytes}

@@ -120,6 +120,7 @@ fn keep_words_apart(page: &Document) {
         }
     }
     for line in page.select("pre div").nodes() {
+        line.rename("span");
         line.append_child(&text("\n"));
     }
     for block in page.select("dt, dd, figcaption, caption, summary, details, address, center, legend").nodes() {
