@@ -130,6 +130,7 @@ def test_every_way_to_give_an_image_gives_the_same_row(work):
     out = recipe.run(input=records, **keys)
     first = rows_of(out)[0]
     assert rows_of(out) == [first] * len(records)
+    assert recipe.Tokenizer("model").encode_chat(records[-1]["messages"])["labels"] == first["labels"]
     assert [row["images"][0].size for row in out.dataset()] == [(100, 300)] * len(records)
 
     table = datasets.Dataset.from_list([{"image": {"bytes": content}, "conversations": turns}])

@@ -97,6 +97,7 @@ fn a_record_whose_images_cannot_be_trained_is_rejected_with_its_line() {
         (about("cut.bmp"), "image_unreadable"),
         (about("data:image/png;base64,*"), "image_unreadable"),
         (about("thin.bmp"), "image_shape"),
+        (asking(json!(vec!["a.bmp"; 1_001]), &["user: Which?", "assistant: A"]), "too_large"),
         (about("https://example.invalid/a.png"), "image_is_remote"),
         (asking(json!(["a.bmp", "a.bmp"]), &["user: <image>", "assistant: A"]), "image_count"),
         (asking(json!(null), &["user: See <image> here", "assistant: A"]), "image_count"),

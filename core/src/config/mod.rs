@@ -2,6 +2,7 @@
 
 mod card;
 mod errors;
+mod input_keys;
 mod keys;
 mod quantity;
 mod short;
@@ -14,6 +15,7 @@ use serde_json::Value;
 
 pub(crate) use card::{Subset, front_matter, subsets};
 pub use errors::{RecipeError, nearest};
+pub use input_keys::*;
 pub use keys::*;
 pub use quantity::{Count, Portion, Size};
 pub(crate) use short::{expand_step_options, schema, widen_step_options};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::marks::{NEXT_LISTED, PLACEHOLDER, is_at_edge, numbered};
+use super::marks::{MOST_IMAGES, NEXT_LISTED, PLACEHOLDER, check_count, is_at_edge, numbered};
 use crate::mapping::cells::spelled_structure;
 use crate::processor::names::among;
 use crate::processor::{Record, Reject, Value, field, object};
@@ -13,7 +13,7 @@ use crate::shapes::{ROLE_KEYS, may_hold_messages, null_line};
 pub const FIELDS: [&str; 8] =
     ["images", "image", "img", "image_paths", "image_path", "image_file", "image_urls", "image_url"];
 const PART_TYPES: [&str; 3] = ["image", "image_url", "input_image"];
-const SOURCE_KEYS: [&str; 6] = ["image", "image_url", "url", "path", "base64", "source"];
+const SOURCE_KEYS: [&str; 7] = ["image", "image_url", "url", "path", "base64", "source", "value"];
 const GEMINI_KEYS: [&str; 4] = ["inlineData", "inline_data", "fileData", "file_data"];
 const HOLD_PARTS: [&str; 3] = ["content", "parts", "value"];
 
@@ -53,6 +53,7 @@ pub fn holds_images(mut record: Record, are_left_out: bool) -> bool {
 
 /// Rejects a record that says more about images than is read, once they are taken out.
 pub fn check_rest(record: &Record, found: &Found) -> Result<(), Reject> {
+    check_count(found.sources.len())?;
     let has = |name: &str| record.get(name).is_some_and(|value| !listed_in(value).is_empty());
     let picture = record.entries().iter().find(|(_, value)| any_text(value, &|key, _| key == BYTES));
     let has_boxes = || any_text(&record.0, &|_, text| text.contains("<bbox>") || text.contains("<ref-object>"));
@@ -134,7 +135,7 @@ impl<'a> Found<'a> {
     /// Both sides of a pair name the images of their prompt, and must stay alike, so each has one number.
     fn mark_of(&mut self, source: &Value<'a>) -> String {
         self.expects_images = true;
-        numbered(self.sources.iter().position(|known| known == source).unwrap_or_else(|| {
+        numbered(self.sources.iter().take(MOST_IMAGES).position(|known| known == source).unwrap_or_else(|| {
             self.sources.push(source.clone());
             self.sources.len() - 1
         }))
@@ -148,7 +149,7 @@ impl<'a> Found<'a> {
         let Some(text_at) = text_at.filter(|_| entries.iter().any(|(key, _)| holds_own(key))) else { return };
         let entries = Arc::make_mut(entries);
         let own = entries.iter().filter(|(key, _)| holds_own(key)).flat_map(|(_, value)| listed_in(value));
-        let marks: Vec<String> = own.map(|source| self.mark_of(&source)).collect();
+        let marks: Vec<String> = own.take(MOST_IMAGES + 1).map(|source| self.mark_of(&source)).collect();
         if let Value::Str(text) = &mut entries[text_at].1 {
             let mut before = String::new();
             for mark in marks {

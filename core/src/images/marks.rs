@@ -17,6 +17,15 @@ pub(super) const NEXT_LISTED: &str = "<image#>";
 /// Text that has this would be taken for a mark.
 pub(super) const OWN_START: &str = "<image#";
 
+pub(super) const MOST_IMAGES: usize = 1_000;
+
+pub(super) fn check_count(images: usize) -> Result<(), Reject> {
+    if images > MOST_IMAGES {
+        return Err(Reject::malformed("too_large", format!("it is over the limit of {MOST_IMAGES} images")));
+    }
+    Ok(())
+}
+
 pub(super) fn numbered(image: usize) -> String {
     format!("{OWN_START}{image}>")
 }
@@ -119,6 +128,7 @@ fn settle_in(conversation: &mut Conversation, counts: Counts) -> Result<bool, Re
         return Err(mismatch(next_listed.start, counts.listed));
     }
     let mut shown = images_in(conversation);
+    check_count(shown.len())?;
     shown.sort_unstable();
     shown.dedup();
     if !shown.iter().copied().eq(0..counts.all) {
