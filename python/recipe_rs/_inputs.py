@@ -38,6 +38,15 @@ def is_list_of_inputs(value: Any) -> bool:
     return isinstance(value, list | tuple) and bool(value) and all(map(is_input, value))
 
 
+def has_splits(value: Any) -> bool:
+    return is_a(value, "datasets", "DatasetDict", "IterableDatasetDict")
+
+
+def is_long_form(value: Any) -> bool:
+    """A dict of an input's keys, as opposed to a dict of data sets."""
+    return isinstance(value, Mapping) and not has_splits(value)
+
+
 def is_polars(value: Any) -> bool:
     return is_a(value, "polars", "DataFrame", "LazyFrame")
 
@@ -45,7 +54,7 @@ def is_polars(value: Any) -> bool:
 def write(data: Any, name: str, stem: Path, limit: int | None) -> Path:
     """Returns the file. Tables keep their types, and Python's objects go as JSON, so that no schema is inferred."""
     arrow, jsonl = stem.with_suffix(".arrow"), stem.with_suffix(".jsonl")
-    if is_a(data, "datasets", "DatasetDict", "IterableDatasetDict"):
+    if has_splits(data):
         raise RecipeError(f'the input has the splits {", ".join(data)}\n  help: pass one, as in `data["train"]`')
     if is_polars(data):
         (data.lazy() if limit is None else data.lazy().head(limit)).sink_ipc(arrow, compression="uncompressed")

@@ -57,17 +57,14 @@ class Keys:
     def set_input(self, value: Any) -> None:
         if _inputs.is_list_of_inputs(value):
             self.keys["input"] = [self.input(each) for each in value]
-        elif isinstance(value, Mapping) and not _inputs.is_a(value, "datasets", "DatasetDict", "IterableDatasetDict"):
+        elif _inputs.is_long_form(value):
             self.keys["input"] = self.input(value)
         else:
             # The file's own `fields` and the like go on applying.
             self.keys["input.path"] = self.input(value)["path"]
 
     def input(self, value: Any) -> dict[str, Any]:
-        is_long_form = isinstance(value, Mapping) and not _inputs.is_a(
-            value, "datasets", "DatasetDict", "IterableDatasetDict"
-        )
-        keys = dict(value) if is_long_form else {"path": value}
+        keys = dict(value) if _inputs.is_long_form(value) else {"path": value}
         if "path" not in keys:
             raise RecipeError("a dict for `input` needs a `path`\n  help: for data, pass a list of records or a frame")
         data = keys["path"]

@@ -216,6 +216,11 @@ impl Recipe {
         Ok(())
     }
 
+    /// Whether it renders chats otherwise than the tokenizer's own files would.
+    pub(crate) fn changes_template(&self) -> bool {
+        self.tokenizer.as_ref().is_some_and(|keys| keys.chat_template.is_some() || !keys.template_args.is_empty())
+    }
+
     pub fn mixes(&self) -> bool {
         self.mix.is_some() || self.input.iter().any(|input| input.weight.is_some())
     }

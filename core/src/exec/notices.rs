@@ -31,7 +31,7 @@ pub fn notices(job: &Job, table: &OutputSchema, manifest: &Manifest, passed_over
                 "replies end with {stop}, which is not one token of this tokenizer: is the template another model's?"
             ),
         }));
-        if !stops.is_empty() && job.changes_template() {
+        if !stops.is_empty() && recipe.changes_template() {
             notices.push("the recipe sets the chat template or its arguments: use the same when you generate".into());
         }
         notices.extend(tokenizer.adjustment.notice.clone());

@@ -234,12 +234,6 @@ impl Job {
             .unwrap_or_default()
     }
 
-    /// Whether the recipe renders chats otherwise than the tokenizer's own files would.
-    pub(crate) fn changes_template(&self) -> bool {
-        let is_changed = |keys: &TokenizerKeys| keys.chat_template.is_some() || !keys.template_args.is_empty();
-        self.recipe.tokenizer.as_ref().is_some_and(is_changed)
-    }
-
     /// The lines that load this output in its trainer.
     pub(crate) fn loading_lines(&self, manifest: &Manifest) -> String {
         self.advise(manifest, if self.vision().is_some() { images::lines } else { trainer(self.table.target).lines })
@@ -262,7 +256,7 @@ impl Job {
             .as_ref()
             .filter(|_| self.recipe.tokenizer.as_ref().is_some_and(|keys| keys.chat_template.is_some()));
         let template = template.and_then(|model| model.templates.settings.sources.get("default")).map(String::as_str);
-        let rendering = Rendering { other_stop: stop.as_deref(), is_changed: self.changes_template(), template };
+        let rendering = Rendering { other_stop: stop.as_deref(), is_changed: self.recipe.changes_template(), template };
         lines(&Advice::new(&self.table, manifest, &folder, rendering))
     }
 }

@@ -19,8 +19,6 @@ fn message_columns(layout: Layout) -> &'static [&'static str] {
 
 pub fn check(recipe: &Recipe, table: &OutputSchema) -> Result<(), RecipeError> {
     let is_causal = table.layout == Layout::Causal;
-    let changes_template =
-        recipe.tokenizer.as_ref().is_some_and(|keys| keys.chat_template.is_some() || !keys.template_args.is_empty());
     let (key, problem) = match table.target {
         _ if !is_causal && message_columns(table.layout).is_empty() => (
             "processor",
@@ -38,7 +36,7 @@ pub fn check(recipe: &Recipe, table: &OutputSchema) -> Result<(), RecipeError> {
         _ if !is_causal && recipe.overflow == Some(Overflow::Truncate) => {
             ("overflow", "messages with images cannot be cut\n  help: use `drop` or `turns`")
         }
-        _ if !is_causal && changes_template => (
+        _ if !is_causal && recipe.changes_template() => (
             "tokenizer",
             "the trainer renders messages with images by the model's own template\n  help: put the template in the model's folder",
         ),
