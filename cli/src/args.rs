@@ -47,6 +47,9 @@ Examples:
     /// Show the counts, lengths and decoded rows of an output
     #[command(after_help = "Examples:\n  recipe inspect out/belle --verify\n  recipe inspect out/belle --row 41207")]
     Inspect(InspectArgs),
+    /// Copy an output from a bucket to a folder, and check each file's hash
+    #[command(after_help = "Example:\n  recipe fetch s3://corpora/web out/web")]
+    Fetch { output: PathBuf, folder: PathBuf },
     /// List the processors and steps, their options and where each came from
     List(ListArgs),
     /// Write a recipe for a data file, a starter, or a plugin's crate
@@ -57,7 +60,7 @@ Examples:
     /// Encode, decode, render or train
     #[command(subcommand)]
     Tokenizer(TokenizerCommand),
-    /// Run a recipe's stages on a cluster with a shared file system
+    /// Run a recipe's stages on a cluster that shares a bucket or a file system
     #[command(subcommand)]
     Submit(Scheduler),
     /// Print the JSON Schema of recipes, for an editor
@@ -72,8 +75,8 @@ fn worker(text: &str) -> Result<(usize, usize), &'static str> {
 }
 
 fn stages() -> impl TypedValueParser<Value = Stage> {
-    PossibleValuesParser::new(Stage::ALL.map(Stage::name))
-        .try_map(|name| Stage::ALL.into_iter().find(|stage| stage.name() == name).ok_or("no such stage"))
+    PossibleValuesParser::new(Stage::each().map(Stage::name))
+        .try_map(|name| Stage::each().find(|stage| stage.name() == name).ok_or("no such stage"))
 }
 
 #[derive(Args)]
@@ -89,8 +92,8 @@ pub struct RunArgs {
     /// Replace an earlier output, once the new one is whole
     #[arg(long)]
     pub overwrite: bool,
-    /// Do only this stage
-    #[arg(long, value_parser = stages())]
+    /// Do only this stage: plan, encode, select, write, or another that `recipe submit stages` names
+    #[arg(long, value_parser = stages(), hide_possible_values = true)]
     pub stage: Option<Stage>,
     /// Do only this worker's share of the stage
     #[arg(long, value_name = "I/N", value_parser = worker)]
@@ -277,7 +280,7 @@ pub struct SubmitArgs {
     pub recipe: PathBuf,
     #[command(flatten)]
     pub changes: Changes,
-    /// How many workers share the encode and write stages
+    /// How many workers share each stage
     #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..))]
     pub workers: u32,
     /// The cores that each worker asks for and uses
@@ -301,6 +304,21 @@ pub enum Scheduler {
         /// A Python that has Ray
         #[arg(long, default_value = "python3")]
         python: PathBuf,
+    },
+    /// Name the stages in order, for a scheduler of your own
+    Stages {
+        recipe: PathBuf,
+        #[command(flatten)]
+        changes: Changes,
+    },
+    /// Send a recipe and its files to the output's bucket, and print what workers take in its place
+    Files {
+        recipe: PathBuf,
+        #[command(flatten)]
+        changes: Changes,
+        /// Fail unless that is this address
+        #[arg(long, value_name = "ADDRESS")]
+        expect: Option<String>,
     },
     /// Submit the stages as Slurm job arrays, each waiting for the one before
     #[command(

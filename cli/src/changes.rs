@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf, absolute};
 
 use anyhow::Result;
 use clap::Args;
-use recipe_core::config::{Override, RecipeError, parse_override};
+use recipe_core::config::{Override, RecipeError, check_address, is_in_bucket, parse_override};
 use recipe_core::registry::is_script;
 use recipe_core::{Recipe, Registry};
 use serde_json::json;
@@ -57,7 +57,8 @@ pub struct Changes {
 
 /// A path that means the same from the recipe's folder.
 pub fn from_here(path: &str) -> Result<String> {
-    if path.starts_with("hf://") {
+    check_address(path).map_err(usage)?;
+    if path.starts_with("hf://") || is_in_bucket(path) {
         return Ok(path.into());
     }
     let whole = absolute(path).map_err(usage)?;

@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use recipe_core::config::TokenizerKeys;
+use recipe_core::config::{TokenizerKeys, is_in_bucket};
 use recipe_core::manifest::Manifest;
 use recipe_core::pipeline::ChatTokenizer;
 use recipe_core::show::{self, grouped};
@@ -22,7 +22,7 @@ fn find_model(args: &InspectArgs, manifest: &Manifest) -> Result<Option<ChatToke
         return Ok(None);
     };
     let keys = TokenizerKeys { chat_template: None, ..keys };
-    let output = args.output.canonicalize()?;
+    let output = if is_in_bucket(&args.output) { Path::new(".") } else { &args.output }.canonicalize()?;
     let mut bases: Vec<PathBuf> = output
         .ancestors()
         .chain([Path::new(".")])
@@ -92,4 +92,10 @@ pub fn inspect(args: &InspectArgs) -> Result<()> {
         line("\nThe tokenizer was not found, so rows are shown as ids. Name it with --tokenizer.")?;
     }
     Ok(())
+}
+
+pub fn fetch(output: &Path, folder: &Path) -> Result<()> {
+    let manifest = Manifest::load(output)?;
+    manifest.fetch(output, folder)?;
+    line(format!("{} holds {}, verified", folder.display(), counted(manifest.files.len() as u64, "file")))
 }

@@ -38,6 +38,7 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Preview(args) => check::preview(&args),
         Command::Stats(args) => stats::stats(&args),
         Command::Inspect(args) => inspect::inspect(&args),
+        Command::Fetch { output, folder } => inspect::fetch(&output, &folder),
         Command::List(args) => list::list(&args),
         Command::Schema(args) => terminal::json(&args.registry(None)?.schema()),
         Command::New(args) => new::new(&args),

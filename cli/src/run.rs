@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use recipe_core::pipeline::{Progress, cores};
+use recipe_core::pipeline::{Parcel, Progress, cores};
 use recipe_core::{Outcome, Recipe, RunOptions};
 use serde_json::json;
 
@@ -59,7 +59,22 @@ pub fn options_for(recipe: &Recipe, threads: Option<u16>) -> Result<RunOptions> 
 pub fn run(args: &RunArgs) -> Result<()> {
     let files = recipe_files(&args.recipes)?;
     ensure!(files.len() == 1 || args.changes.output.is_none(), usage("several recipes cannot share one --output"));
-    let recipes = files.iter().map(|file| args.changes.load(file)).collect::<Result<Vec<_>>>()?;
+    let (mut recipes, mut parcels) = (Vec::new(), Vec::new());
+    for file in &files {
+        let Some(output) = Parcel::output_of(file) else {
+            recipes.push(args.changes.load(file)?);
+            continue;
+        };
+        ensure!(args.changes.to_arguments().is_empty(), usage("a recipe that was sent takes no changes"));
+        let Some(parcel) = Parcel::fetch(file)? else {
+            return match args.json {
+                true => terminal::json(&json!({"status": "over", "output": output.to_string_lossy()})),
+                false => line(format!("the run that wrote {} is over", output.display())),
+            };
+        };
+        recipes.push(parcel.recipe.clone());
+        parcels.push(parcel);
+    }
     #[cfg(target_os = "linux")]
     save_memory_on_many_threads(args.threads.map_or_else(cores, usize::from));
     for (index, recipe) in recipes.iter().enumerate() {

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use crate::config::Recipe;
-use crate::exec::{Claim, Ending, Folder, Plan, run_stages, saved_plan};
-pub use crate::exec::{Progress, RunOptions, Stage, stats};
+use crate::exec::{Claim, Ending, Folder, Plan, run_stages, saved_plan, stages_of};
+pub use crate::exec::{Parcel, Progress, RunOptions, Stage, Unpacked, stats};
 use crate::manifest::Manifest;
 pub use crate::resolve::{ChatTokenizer, Job, each_text};
+pub use crate::select::Round;
 pub use crate::stream::EngineHost;
 pub use crate::threads::{cores, on_threads};
 pub use crate::trial::{ChatEncoder, Checked, EncodedChat, TextUse, TriedRecord};
@@ -26,6 +27,13 @@ pub enum Outcome {
     Partial { stage: Stage, tasks: usize, done: usize },
 }
 
+/// The stages that a scheduler is to run one after another, each on as many workers as it likes.
+pub fn stages(job: &Job) -> Result<Vec<Stage>> {
+    // A record's seed and its `$line` come from its line.
+    let needs_lines = job.kept.needs_lines() || job.try_records(20, 0)?.iter().any(|tried| tried.used_seed);
+    Ok([Stage::Plan].into_iter().chain(needs_lines.then_some(Stage::Count)).chain(stages_of(job)).collect())
+}
+
 /// Runs a recipe, or resumes it. The bytes written depend on the recipe, its files and the version alone.
 pub fn run(recipe: &Recipe, options: &RunOptions) -> Result<Outcome> {
     options.on_threads(|| {
@@ -35,14 +43,6 @@ pub fn run(recipe: &Recipe, options: &RunOptions) -> Result<Outcome> {
         let (mut job, plan) = (job?, plan?);
         for input in 0..recipe.input.len() {
             job.check_text_is_read(input, plan.sources_of(input).map(Ok))?;
-        }
-        // A record's seed and its `$line` come from its line. Workers would each have to count the lines before their units.
-        let has_cut_files = plan.files.iter().any(|file| file.parts.len() > 1);
-        if options.stage == Some(Stage::Plan)
-            && has_cut_files
-            && (job.kept.needs_lines() || job.try_records(20, 0)?.iter().any(|tried| tried.used_seed))
-        {
-            plan.count_lines()?;
         }
         let whole = |manifest: Box<Manifest>, was_up_to_date, tasks_skipped| Outcome::Whole {
             folder: recipe.resolve(&recipe.output.path),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import fcntl
+import hashlib
 import html
 import json
 import os
@@ -10,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from recipe_rs import _native
+from recipe_rs._cache import cache_folder
 from recipe_rs._collate import Collator, with_loss_weights
 from recipe_rs._errors import Error
 
@@ -23,29 +26,43 @@ class Output:
     """What `run` and `open` return. In a notebook it draws its report."""
 
     def __init__(self, folder: str | os.PathLike[str], *, was_reused: bool = True, loading_lines: str = "") -> None:
-        self.path = Path(folder).absolute()
+        #: Its folder, or its address in a bucket.
+        self.place = os.fspath(folder) if _native.is_in_bucket(os.fspath(folder)) else str(Path(folder).absolute())
         #: All that manifest.json says.
-        self.manifest: dict[str, Any] = json.loads(_native.manifest(str(self.path)))
+        self.manifest: dict[str, Any] = json.loads(_native.manifest(self.place))
         #: Whether it was there already, so that nothing was run.
         self.was_reused = was_reused
         #: What the command prints at the end of a run, such as the settings for verl or Megatron.
         self.loading_lines = loading_lines
         self._processor: Any = None
 
+    @property
+    def path(self) -> Path:
+        """Its folder on disk. An output in a bucket is copied to the cache for that, once."""
+        if not _native.is_in_bucket(self.place):
+            return Path(self.place)
+        copy = cache_folder("fetched") / hashlib.sha256(json.dumps(self.manifest).encode()).hexdigest()[:32]
+        with copy.with_suffix(".lock").open("w") as lock:
+            # The ranks of a trainer all come here at once.
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (copy / "manifest.json").exists():
+                _native.fetch(json.dumps(self.manifest), self.place, str(copy))
+        return copy
+
     def __fspath__(self) -> str:
         return str(self.path)
 
     def __repr__(self) -> str:
-        return _native.summary(json.dumps(self.manifest), str(self.path))
+        return _native.summary(json.dumps(self.manifest), self.place)
 
     def _repr_html_(self) -> str:
         self._check_is_unchanged()
-        page = html.escape((self.path / "report.html").read_text(encoding="utf-8"))
+        page = html.escape(_native.report(self.place))
         return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:36rem;border:0"></iframe>'
 
     def _check_is_unchanged(self) -> None:
-        if json.loads(_native.manifest(str(self.path)))["files"] != self.manifest["files"]:
-            raise Error(f"a later run has replaced {self.path}\n  help: use what that run returned, or `recipe.open`")
+        if json.loads(_native.manifest(self.place))["files"] != self.manifest["files"]:
+            raise Error(f"a later run has replaced {self.place}\n  help: use what that run returned, or `recipe.open`")
 
     @property
     def records(self) -> dict[str, Any]:

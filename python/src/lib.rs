@@ -78,8 +78,24 @@ mod _native {
     }
 
     #[pyfunction]
-    fn manifest(folder: PathBuf) -> Outcome<String> {
-        Ok(json!(Manifest::load(&folder)?).to_string())
+    fn manifest(py: Python, folder: PathBuf) -> Outcome<String> {
+        Ok(json!(py.detach(|| Manifest::load(&folder))?).to_string())
+    }
+
+    #[pyfunction]
+    fn report(py: Python, folder: PathBuf) -> Outcome<String> {
+        Ok(py.detach(|| Manifest::report_in(&folder))?)
+    }
+
+    #[pyfunction]
+    fn is_in_bucket(path: PathBuf) -> bool {
+        recipe_core::config::is_in_bucket(path)
+    }
+
+    #[pyfunction]
+    fn fetch(py: Python, manifest: &str, output: PathBuf, folder: PathBuf) -> Outcome<()> {
+        let manifest: Manifest = serde_json::from_str(manifest)?;
+        Ok(py.detach(|| recipe_core::pipeline::on_threads(0, || manifest.fetch(&output, &folder)))?)
     }
 
     #[pyfunction]

@@ -1,7 +1,10 @@
 import json
 import os
+import random
 import subprocess
+import sys
 import time
+import uuid
 from pathlib import Path
 
 import pytest
@@ -10,7 +13,10 @@ ROOT = Path(__file__).resolve().parents[2]
 SAMPLES = ROOT / "recipes" / "samples"
 BUILD = Path(os.environ.get("RECIPE_BUILD", ROOT / "target" / "release"))
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SELECTING = {"dedup": "near", "shuffle": True, "split": {"validation": 30}}
 
+# For the S3 server and its proxy.
+sys.path.append(str(ROOT / "bench"))
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 os.environ["ACCELERATE_USE_CPU"] = "true"
 
@@ -102,3 +108,50 @@ def wait_for(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def documents(count, seed, words=40):
+    """One in ten is an earlier one with a word added."""
+    dice, texts = random.Random(seed), []
+    for number in range(count):
+        fresh = " ".join(map(str, dice.choices(range(10**6), k=words)))
+        texts.append(dice.choice(texts) + " more" if number % 10 == 9 else fresh)
+    return [{"text": text} for text in texts]
+
+
+class Bucket:
+    """The command reaches it through the proxy, and the test itself directly."""
+
+    def __init__(self, client, proxy):
+        self.client, self.proxy, self.name = client, proxy, uuid.uuid4().hex
+        self.url = f"s3://{self.name}"
+        client.mkdir(self.name)
+
+    def put(self, *paths):
+        found = [file for path in map(Path, paths) for file in [path, *path.rglob("*")] if file.is_file()]
+        self.client.pipe({f"{self.name}/{file}": file.read_bytes() for file in found})
+
+    def files(self, prefix):
+        root = f"{self.name}/{prefix}"
+        return {Path(name).relative_to(root): self.client.cat_file(name) for name in self.client.find(root)}
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    import s3
+
+    with s3.server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(s3_server, tmp_path, monkeypatch):
+    import s3
+
+    monkeypatch.chdir(tmp_path)
+    with s3.proxy(s3_server) as proxy:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            monkeypatch.delenv(name)
+        for name, value in s3.variables(proxy.port).items():
+            monkeypatch.setenv(name, value)
+        yield Bucket(s3_server.client(), proxy)

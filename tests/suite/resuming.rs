@@ -30,16 +30,20 @@ fn threads_workers_and_rival_runs_give_the_same_bytes() {
         let dir = corpus(keys);
         dir.call("run r.yaml --threads 2 --output two").ok();
         dir.call("run r.yaml --threads 7 --output seven").ok();
-        for (stage, workers) in [("encode", 3), ("select", 1), ("write", 2)] {
-            assert!(!dir.path("staged/manifest.json").exists());
-            all_succeed(
-                (0..workers)
-                    .map(|worker| start(&dir, &format!("--output staged --stage {stage} --worker {worker}/{workers}"))),
-            );
+        let share = |output: &str, stage: &str, workers: usize| {
+            assert!(!dir.path(&format!("{output}/manifest.json")).exists());
+            let flags = |worker| format!("--output {output} --stage {stage} --worker {worker}/{workers}");
+            all_succeed((0..workers).map(|worker| start(&dir, &flags(worker))));
+        };
+        for (stage, workers) in [("encode", 3), ("select", 2), ("write", 2)] {
+            share("staged", stage, workers);
+        }
+        for (number, stage) in dir.call("submit stages r.yaml").ok().lines().enumerate() {
+            share("rounds", stage, 2 + number % 3);
         }
         all_succeed((0..3).map(|worker| start(&dir, &format!("--output workers --worker {worker}/3"))));
         all_succeed((0..3).map(|_| start(&dir, "--output rivals")));
-        for output in ["two", "seven", "staged", "workers", "rivals"] {
+        for output in ["two", "seven", "staged", "rounds", "workers", "rivals"] {
             assert!(dir.files(output) == dir.files("expected"), "{output}: {keys}");
         }
     }
@@ -106,15 +110,14 @@ fn the_slurm_script_runs_every_stage_in_order_whatever_the_paths() {
         .lines()
         .map(|line| format!("{} {}", option(line, "--array="), option(line, "--dependency=afterok:")))
         .collect();
-    assert_eq!(jobs, ["0-0 77", "0-1 1", "0-0 1", "0-0 2:3", "0-1 4", "0-0 4"]);
+    assert_eq!(jobs[..7], ["0-0 77", "0-1 1", "0-0 1", "0-1 2:3", "0-0 2:3", "0-1 4:5", "0-0 4:5"]);
+    assert_eq!(jobs.len(), 2 * dir.call("submit stages r.yaml").ok().lines().count() - 1);
     assert!(submitted.lines().all(|line| line.contains("--time=5")));
 }
 
 #[test]
 fn damaged_work_is_done_again_and_sound_work_is_not() {
-    for (keys, files) in
-        [(DIRECT, &["0.parquet", "receipt.json", "seal.json"][..]), (STAGED, &["index", "rows", "wordings"])]
-    {
+    for (keys, files) in [(DIRECT, &["0.parquet", "seal.json"][..]), (STAGED, &["index", "rows", "wordings"])] {
         let dir = corpus(keys);
         for file in files.iter().map(|file| format!("encode-1/{file}")).chain(["claim.json".into()]) {
             let tasks = dir.call("run r.yaml --stage encode --overwrite --json").json()["tasks"].as_u64().unwrap();
@@ -147,6 +150,42 @@ fn a_spool_that_is_damaged_between_two_stages_is_never_published() {
     dir.call("run r.yaml --stage write").fails(1, &["`encode` was damaged"]);
     dir.call("run r.yaml").ok();
     assert!(dir.files("out") == dir.files("expected"));
+}
+
+#[test]
+fn damage_to_any_file_of_any_round_is_never_published() {
+    let dir = corpus(STAGED);
+    let stages = dir.call("submit stages r.yaml").ok();
+    let stages: Vec<&str> = stages.lines().collect();
+    for (done, stage) in stages.iter().enumerate().take(stages.len() - 1).skip(1) {
+        for earlier in &stages[..=done] {
+            dir.call(&format!("run r.yaml --output {stage} --stage {earlier}")).ok();
+        }
+        let mut files = dir.files(&format!("{stage}/.work"));
+        files.retain(|name, bytes| name.starts_with(&format!("{stage}-")) && bytes.len() > 20);
+        // What its tasks have posted or, if they post nothing, their sum.
+        let posted = files.iter().find(|(name, _)| !name.ends_with("seal.json"));
+        let (name, bytes) = posted.or(files.last_key_value()).unwrap();
+        dir.write(&format!("{stage}/.work/{name}"), [&[0xFF; 20], &bytes[20..]].concat());
+        let fails = |later: &&str| dir.call(&format!("run r.yaml --output {stage} --stage {later}")).code == Some(1);
+        // A sum is made anew from sound tasks.
+        assert!(stages[done + 1..].iter().any(fails) || posted.is_none(), "{name}");
+        dir.call(&format!("run r.yaml --output {stage}")).ok();
+        assert!(dir.files(stage) == dir.files("expected"), "{name}");
+    }
+}
+
+#[test]
+fn a_split_of_very_many_slices_is_cut_alike_whether_or_not_rows_are_dealt() {
+    let dir = Dir::with(vec![json!({"text": "one two three four"}); 3_000]);
+    let shard_rows = |shuffle: bool| {
+        let keys = format!("processor: pt\nsplit: {{train: 1}}\nunit_size: 400B\nshuffle: {shuffle}");
+        dir.recipe(&keys).call("run r.yaml --overwrite --json").json()["splits"]["train"]["shard_rows"].clone()
+    };
+    // Over 128 slices, a task that is dealt its rows writes several.
+    let in_place = shard_rows(false);
+    assert!(list(&in_place).len() > 128);
+    assert_eq!(shard_rows(true), in_place);
 }
 
 #[test]

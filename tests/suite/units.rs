@@ -41,10 +41,13 @@ fn rows_rejects_and_hashes_do_not_depend_on_units_or_threads() {
 }
 
 #[test]
-fn workers_mask_as_one_run_does_whether_or_not_the_plan_has_counted_lines() {
+fn workers_mask_as_one_run_does_whether_or_not_the_lines_were_counted_first() {
     let dir = untidy();
     dir.recipe("processor: mlm\non_error: skip\nunit_size: 20KB").call("run r.yaml --output whole").ok();
-    dir.call("run r.yaml --output planned --stage plan").ok();
+    assert_eq!(dir.call("submit stages r.yaml").ok(), "plan\ncount\nencode\nwrite\n");
+    for flags in ["plan", "count --worker 1/2", "count --worker 0/2"] {
+        dir.call(&format!("run r.yaml --output planned --stage {flags}")).ok();
+    }
     for output in ["planned", "unplanned"] {
         for worker in [2, 1, 0] {
             dir.call(&format!("run r.yaml --output {output} --worker {worker}/3")).ok();

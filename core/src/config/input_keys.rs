@@ -12,7 +12,7 @@ use super::quantity::Portion;
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Input {
-    /// A file, a folder, a glob or hf://datasets/OWNER/NAME[@REV][/GLOB].
+    /// A file, a folder or a glob, on disk or at s3://, gs:// or az://; or hf://datasets/OWNER/NAME[@REV][/GLOB].
     pub path: String,
     /// By default, what the file's name says.
     pub format: Option<InputFormat>,

@@ -11,6 +11,7 @@ mod yaml;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub(crate) use card::{Subset, front_matter, subsets};
@@ -22,6 +23,8 @@ pub(crate) use short::{expand_step_options, schema, widen_step_options};
 
 use crate::decode::read_text;
 use crate::registry::is_script;
+use crate::store::path_from;
+pub use crate::store::{check_address, is_in_bucket};
 
 /// Where a recipe came from.
 #[derive(Clone, Debug, Default)]
@@ -35,10 +38,19 @@ pub struct Origin {
     /// Names such as `<DataFrame>` that an input or the tokenizer has for its `path`, each with the file or folder that
     /// holds it this time. The output depends on the name and the content alone.
     pub stand_ins: BTreeMap<String, PathBuf>,
+    /// On a worker, the files that were sent along, by the recipe's names for them.
+    pub(crate) sent: BTreeMap<String, SentFile>,
     /// In place of Parquet, where neither the recipe nor its target names a format.
     pub usual_format: Option<OutputFormat>,
     /// Records come one by one from the caller, so there is no input to look for images in.
     pub(crate) has_no_input: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SentFile {
+    pub copy: PathBuf,
+    /// The folder that it was sent from.
+    pub home: PathBuf,
 }
 
 impl Origin {
@@ -67,6 +79,20 @@ pub fn read_settings(file: &Path) -> anyhow::Result<Value> {
 /// The text of a recipe with these keys.
 pub fn recipe_text(keys: &Value) -> anyhow::Result<String> {
     Ok(serde_yaml::to_string(keys)?)
+}
+
+/// Before any error that would show the line, which may hold keys.
+fn check_addresses(value: &Value) -> Result<(), RecipeError> {
+    match value {
+        Value::String(text) => check_address(text).map_err(|error| RecipeError(error.to_string())),
+        Value::Array(items) => items.iter().try_for_each(check_addresses),
+        Value::Object(keys) => {
+            let mut with_paths =
+                keys.iter().filter(|(key, _)| !["steps", "fields", "processor"].contains(&key.as_str()));
+            with_paths.try_for_each(|(_, inner)| check_addresses(inner))
+        }
+        _ => Ok(()),
+    }
 }
 
 impl Recipe {
@@ -104,6 +130,7 @@ impl Recipe {
             short::set(&mut value, key, new).map_err(|problem| origin.error(key, problem))?;
             short::expand(&mut value);
         }
+        check_addresses(&value)?;
         let mut recipe: Recipe = serde_path_to_error::deserialize(&value)
             .map_err(|error| origin.error(&error.path().to_string(), error.inner()))?;
         recipe.origin = origin;
@@ -122,7 +149,10 @@ impl Recipe {
 
     /// A path in the recipe, as the current folder sees it.
     pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
-        self.origin.base.join(path)
+        match path.as_ref().to_str().and_then(|name| self.origin.sent.get(name)) {
+            Some(sent) => sent.copy.clone(),
+            None => path_from(&self.origin.base, path),
+        }
     }
 
     /// Each path takes the place of one input and keeps its settings; further paths share the last one's.
@@ -165,6 +195,14 @@ impl Recipe {
                 input.repeat.is_none_or(|times| times.get() <= MOST_EPOCHS),
                 &key("repeat"),
                 "`repeat` can be 10,000 at most",
+            )?;
+        }
+        let must_be_on_disk = self.plugins.iter().map(|name| ("plugins", name));
+        for (key, name) in must_be_on_disk.chain(self.tokenizer.iter().map(|keys| ("tokenizer", &keys.path))) {
+            require(
+                !is_in_bucket(name),
+                key,
+                "this is not read from a bucket\n  help: copy it to a disk; `submit` sends it along",
             )?;
         }
         let has_length = self.max_length.is_some();

@@ -20,6 +20,8 @@ pub struct RowBlock {
     bytes: u64,
     /// Its first row's number in the whole output, where that is known.
     pub first_row: u64,
+    /// That of its cutter's first row.
+    pub slice: u64,
 }
 
 impl RowBlock {
@@ -46,7 +48,8 @@ pub struct BlockCutter<'j> {
     schema: &'j OutputSchema,
     packer: Option<Packer>,
     block: RowBlock,
-    /// The task's rows so far, the block's included.
+    pub slice: u64,
+    /// The slice's rows so far, the block's included.
     rows: u64,
 }
 
@@ -55,7 +58,8 @@ impl<'j> BlockCutter<'j> {
         let packer = recipe.pack.zip(recipe.max_length);
         let packer =
             packer.map(|(method, length)| Packer::new(method, length.get(), recipe.seed, &schema.unpacked_kinds()));
-        Self { recipe, schema, packer, block: RowBlock { first_row, ..RowBlock::default() }, rows: 0 }
+        let block = RowBlock { first_row, slice: first_row, ..RowBlock::default() };
+        Self { recipe, schema, packer, block, slice: first_row, rows: 0 }
     }
 
     /// Returns the blocks that these rows have filled.
@@ -98,7 +102,8 @@ impl<'j> BlockCutter<'j> {
             let ends_shard = output.shard_rows.is_some_and(|shard_rows| self.rows % shard_rows == 0);
             if ends_shard || (is_full && self.block.count.is_multiple_of(self.schema.batch as u64)) {
                 self.block.stretches.push((rows.clone(), start..row + 1));
-                let next = RowBlock { first_row: self.block.first_row + self.block.count, ..RowBlock::default() };
+                let first_row = self.block.first_row + self.block.count;
+                let next = RowBlock { first_row, slice: self.slice, ..RowBlock::default() };
                 blocks.push(std::mem::replace(&mut self.block, next));
                 start = row + 1;
             }

@@ -13,7 +13,7 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::{MANIFEST, is_inside};
@@ -39,6 +39,10 @@ struct Journal {
 /// A name beside `path` that loaders pass over.
 fn hidden(path: &Path, ending: &str) -> PathBuf {
     path.with_file_name(format!(".{}.{ending}", path.file_name().unwrap_or_default().to_string_lossy()))
+}
+
+pub fn in_the_way(file: &Path) -> anyhow::Error {
+    anyhow!("{} is in the way, and no run of ours wrote it\n  help: move it, and run again", file.display())
 }
 
 pub struct Commit<'c> {
@@ -74,10 +78,7 @@ impl Commit<'_> {
         let replaced: BTreeSet<&PathBuf> = aside.iter().map(|step| &step.from).collect();
         for Move { to, .. } in &new {
             if !replaced.contains(to) && self.has(to)? {
-                bail!(
-                    "{} is in the way, and no run of ours wrote it\n  help: move it, and run again",
-                    self.output.join(to).display()
-                );
+                return Err(in_the_way(&self.output.join(to)));
             }
         }
         let prepared = self.bring_within_reach(&mut new);

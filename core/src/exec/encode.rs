@@ -4,24 +4,25 @@
 //! weight stops there and says so, and the write stage then encodes every unit again with the column.
 
 use std::io::Write;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 
 use super::blocks::RowBlock;
 use super::flow::Task;
-use super::folder::Draft;
-use super::plan::{Piece, Plan};
+use super::plan::{Piece, Plan, unit_bytes};
 use super::progress::Progress;
 use super::reader::Reader;
 use super::receipt::{Receipt, Seen};
 use super::sink::{EncodedBlock, Sink};
+use super::tasks::Tasks;
+use super::work::{Draft, Finished};
 use super::workers::{Processed, Workers};
 use crate::config::TRAIN;
 use crate::manifest::{REJECTS, add_paths};
 use crate::read::NumberedBatch;
 use crate::resolve::Job;
-use crate::select::SpoolWriter;
+use crate::select::{SpoolWriter, Survey, Unit};
 use crate::store::HashedFile;
 use crate::threads::locked;
 use crate::write::OutputSchema;
@@ -66,7 +67,8 @@ pub struct EncodeTask<'j> {
 
 impl<'j> EncodeTask<'j> {
     pub fn open(stage: &'j Encoding<'j>, unit: usize, draft: Draft<'j>) -> Result<Self> {
-        let spool = stage.job.spools().then(|| SpoolWriter::create(draft.path(), unit)).transpose()?;
+        let spool = || SpoolWriter::create(draft.path(), unit, unit_bytes(&stage.job.recipe));
+        let spool = stage.job.spools().then(spool).transpose()?;
         Ok(Self {
             stage,
             pieces: &stage.plan.units[unit],
@@ -124,19 +126,38 @@ impl Task for EncodeTask<'_> {
         let Gathered { mut seen, rejects, spool } = std::mem::take(&mut *locked(&self.gathered));
         if outcome.as_ref().is_err_and(|error| error.is::<NeedsWeights>()) {
             drop((rejects, self.sink.finish()?));
-            return self.draft.seal(&Receipt { needs_weights: true, ..Receipt::default() }, Vec::new());
+            return self.draft.seal(Receipt { needs_weights: true, ..Receipt::default() }, Vec::new());
         }
         outcome?;
         add_paths(&mut seen.unread, &keys_beside);
         let mut receipt = Receipt { seen, parts, ..Receipt::default() };
         let mut files = match spool {
-            Some(spool) => spool.finish()?,
+            Some(spool) => {
+                let (files, outline) = spool.finish()?;
+                receipt.outline = outline;
+                files
+            }
             None => receipt.written.insert(self.sink.finish()?).shards.concat(),
         };
         if let Some(rejects) = rejects {
             files.push(rejects.finish()?);
-            receipt.rejects.push(REJECTS.into());
         }
-        self.draft.seal(&receipt, files)
+        self.draft.seal(receipt, files)
     }
+}
+
+/// `finished` are the tasks of all units.
+pub fn sum(tasks: &Tasks, finished: &[Arc<Finished>], draft: &Draft) -> Result<()> {
+    let (job, needs_weights) = (tasks.job, finished.iter().any(|task| task.receipt.needs_weights));
+    let mut receipt = Receipt { needs_weights, ..Receipt::default() };
+    if job.spools() {
+        let mut spools = Vec::new();
+        for (task, lines_before) in finished.iter().zip(tasks.lines_before(finished)) {
+            receipt.seen.facts.add(&task.receipt.seen.facts, &job.table.columns)?;
+            spools.push((Unit { folder: task.folder.clone(), lines_before, ..Unit::default() }, &task.receipt.outline));
+        }
+        let (inputs, is_in_bucket) = (job.recipe.input.len(), tasks.work().is_in_bucket());
+        receipt.survey = Survey::new(&job.saved_parts(), spools, inputs, unit_bytes(&job.recipe), is_in_bucket);
+    }
+    draft.seal(receipt, Vec::new())
 }

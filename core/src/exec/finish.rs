@@ -1,50 +1,48 @@
 //! Adds up the receipts, names the shards, and publishes them with the rejects, the report and the manifest.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, BufReader, BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use itertools::Itertools;
-use rayon::prelude::*;
 
-use super::images;
 use super::notices::notices;
 use super::options::Stage;
-use super::receipt::{Receipt, Seen, Written, add_inputs};
-use super::tasks::Tasks;
+use super::receipt::{Seen, Written, add_inputs};
+use super::tasks::{Tasks, stages_of};
+use super::work::Finished;
+use super::{images, rejects};
 use crate::errors::ErrorKind;
 use crate::layout::Layout;
 use crate::lengths::limits;
 use crate::manifest::{
-    FORMAT_VERSION, FileHash, Histogram, Identity, MANIFEST, Manifest, REJECTS, REPORT, Records, add_counts, hash,
+    FORMAT_VERSION, FileHash, Histogram, Identity, Manifest, REJECTS, REPORT, Records, add_counts, hash,
 };
 use crate::processor::Kind;
 use crate::read::Digest;
 use crate::resolve::{Job, image_settings};
-use crate::select::{INDEX_FOLDER, INDEX_VERSION};
+use crate::select::{INDEX_FOLDER, INDEX_VERSION, Round};
 use crate::show::report;
 use crate::steps::Scores;
 use crate::store::HashedFile;
-use crate::stream::rejects::{first_of_each_reason, renumber};
 use crate::targets::before_training;
 use crate::write::{Format, OutputSchema, SplitFiles};
 
 /// A finished task.
-struct Done {
-    folder: PathBuf,
-    receipt: Receipt,
+pub struct Done {
+    pub folder: PathBuf,
+    pub finished: Arc<Finished>,
     /// What is to be added to the lines of its rejects.
-    lines_before: u64,
+    pub lines_before: u64,
 }
 
 pub fn finish(tasks: &mut Tasks) -> Result<Box<Manifest>> {
     if let Some(published) = tasks.folder.wait_for_other_workers()? {
         return Ok(published);
     }
-    tasks.check_all()?;
-    let (job, table, scratch) = (tasks.job, tasks.final_schema()?, tasks.folder.scratch()?);
+    tasks.check_before(None)?;
+    let (job, table, scratch) = (tasks.job, tasks.final_schema()?, tasks.work().scratch()?);
     let done = done_tasks(tasks)?;
     let mut manifest = Box::new(Manifest {
         format_version: FORMAT_VERSION,
@@ -64,18 +62,15 @@ pub fn finish(tasks: &mut Tasks) -> Result<Box<Manifest>> {
         notices: Vec::new(),
         totals: Default::default(),
         splits: BTreeMap::new(),
-        mixture: Vec::new(),
+        mixture: if job.spools() { tasks.selection()?.mixture } else { Vec::new() },
         lengths: Vec::new(),
         dedup_index_version: job.recipe.dedup.as_ref().filter(|dedup| dedup.saves_index()).map(|_| INDEX_VERSION),
         files: Vec::new(),
     });
-    let rejects = join_rejects(&done, scratch.path())?;
-    let index = index_files(&done);
     let mut scores = Scores::default();
-    let written = add_up_receipts(job, done, &mut manifest, &mut scores)?;
+    let written = add_up_receipts(job, &done, &mut manifest, &mut scores)?;
     let mut moves = name_shards(&mut manifest, &written);
-    let shown_rejects =
-        first_of_each_reason(BufReader::new(File::open(scratch.path().join(REJECTS))?), &manifest.records)?;
+    let shown_rejects = rejects::examples(&done, &scratch.path, &manifest.records)?;
     if let Err(error) = check_books(&manifest).and_then(|()| check_usable(&manifest, &table, &shown_rejects)) {
         drop(scratch);
         tasks.folder.abandon()?;
@@ -84,37 +79,42 @@ pub fn finish(tasks: &mut Tasks) -> Result<Box<Manifest>> {
     manifest.before_training = job.advise(&manifest, before_training);
     manifest.notices = notices(job, &table, &manifest, &tasks.plan.passed_over);
 
-    let samples = written.iter().flat_map(|(_, task)| &task.samples).collect_vec();
+    // The report shows those of one task.
+    let samples = written.iter().map(|(_, task)| &task.samples).find(|samples| !samples.is_empty());
+    let samples = samples.into_iter().flatten().collect_vec();
     let mut texts = (Format::of(table.format).sidecars)(&split_files(&manifest));
     texts.push((REPORT.into(), report(&manifest, &samples, &shown_rejects, &scores.spreads(&job.declared.gauges))?));
-    for (path, file) in index {
+    for (path, file) in index_files(&done) {
         moves.push((path, file.path.clone()));
         manifest.files.push(file);
     }
-    manifest.files.push(rejects);
-    moves.push((scratch.path().join(REJECTS), REJECTS.to_owned()));
+    manifest.files.push(rejects::join(&done, &scratch.path)?);
+    moves.push((scratch.path.join(REJECTS), REJECTS.to_owned()));
     for (index, (name, text)) in texts.into_iter().enumerate() {
-        let path = scratch.path().join(index.to_string());
-        fs::write(&path, text)?;
-        manifest.files.push(FileHash::of(&path, &name)?);
+        let path = scratch.path.join(index.to_string());
+        manifest.files.push(FileHash { path: name.clone(), ..HashedFile::write_whole(&path, text.as_bytes())? });
         moves.push((path, name));
     }
-    fs::write(scratch.path().join(MANIFEST), serde_json::to_string_pretty(&manifest)? + "\n")?;
-    moves.push((scratch.keep().join(MANIFEST), MANIFEST.to_owned()));
-    tasks.folder.publish(moves)?;
+    tasks.folder.publish(moves, &manifest, tasks.plan, scratch)?;
     Ok(manifest)
 }
 
 /// The tasks that the output is made of. Those that have read the units come first.
 fn done_tasks(tasks: &Tasks) -> Result<Vec<Done>> {
-    let stages: &[Stage] =
-        if tasks.encodes_again()? { &[Stage::Write] } else { &[Stage::Encode, Stage::Select, Stage::Write] };
+    let adds_to_output = |stage: &Stage| match stage {
+        Stage::Round(round) => [Round::Sift, Round::Pick, Round::Index].contains(round),
+        _ => true,
+    };
+    let mut stages: Vec<Stage> = stages_of(tasks.job).into_iter().filter(adds_to_output).collect();
+    if tasks.encodes_again()? {
+        stages = vec![Stage::Write];
+    }
     let mut done = Vec::new();
-    for &stage in stages {
-        let receipts = tasks.receipts(stage)?;
-        let lines_before = if stage == stages[0] { tasks.lines_before(&receipts) } else { vec![0; receipts.len()] };
-        for (task, (receipt, lines_before)) in receipts.into_iter().zip(lines_before).enumerate() {
-            done.push(Done { folder: tasks.folder.task(stage, task), receipt, lines_before });
+    for &stage in &stages {
+        let all = tasks.finished(stage)?;
+        let lines_before = if stage == stages[0] { tasks.lines_before(&all) } else { vec![0; all.len()] };
+        for (finished, lines_before) in all.into_iter().zip(lines_before) {
+            done.push(Done { folder: tasks.work().path.join(&finished.folder), finished, lines_before });
         }
     }
     Ok(done)
@@ -124,21 +124,22 @@ fn done_tasks(tasks: &Tasks) -> Result<Vec<Done>> {
 fn identity(tasks: &Tasks, done: &[Done]) -> Result<Identity> {
     let mut digests = vec![Vec::new(); tasks.plan.files.len()];
     for (pieces, task) in tasks.plan.units.iter().zip(done) {
-        for (piece, read) in pieces.iter().zip(&task.receipt.parts) {
+        for (piece, read) in pieces.iter().zip(&task.finished.receipt.parts) {
             digests[piece.file].extend(read.digest);
         }
     }
     let inputs = tasks.plan.fingerprints(|file| Ok(Digest::of_file(&digests[file])))?;
     let mut identity = tasks.job.identity(inputs, tasks.plan.evaluation.clone())?;
-    identity.fingerprints.images = images::in_manifest(tasks.job, done.iter().map(|task| task.receipt.seen.images));
+    identity.fingerprints.images =
+        images::in_manifest(tasks.job, done.iter().map(|task| task.finished.receipt.seen.images));
     Ok(identity)
 }
 
 /// Where each file of the dedup index is, and what it is to be called.
 fn index_files(done: &[Done]) -> Vec<(PathBuf, FileHash)> {
     let mut files = Vec::new();
-    for Done { folder, receipt, .. } in done {
-        for file in &receipt.selection.index {
+    for Done { folder, finished, .. } in done {
+        for file in &finished.receipt.handed.index {
             files.push((
                 folder.join(&file.path),
                 FileHash { path: format!("{INDEX_FOLDER}/{}", file.path), ..file.clone() },
@@ -148,45 +149,19 @@ fn index_files(done: &[Done]) -> Vec<(PathBuf, FileHash)> {
     files
 }
 
-fn join_rejects(done: &[Done], scratch: &Path) -> Result<FileHash> {
-    let lists: Vec<(&Done, &String)> =
-        done.iter().flat_map(|task| task.receipt.rejects.iter().map(move |name| (task, name))).collect();
-    let numbered = |(index, (task, name)): (usize, &(&Done, &String))| {
-        let (own, renumbered) = (task.folder.join(name), scratch.join(format!("rejects-{index}")));
-        if task.lines_before == 0 {
-            return Ok(own);
-        }
-        let mut file = BufWriter::new(File::create(&renumbered)?);
-        renumber(BufReader::new(File::open(own)?), &mut file, task.lines_before)?;
-        file.flush().map(|()| renumbered)
-    };
-    let mut all = HashedFile::create(&scratch.join(REJECTS))?;
-    for path in lists.par_iter().enumerate().map(numbered).collect::<io::Result<Vec<_>>>()? {
-        io::copy(&mut BufReader::with_capacity(1 << 18, File::open(path)?), &mut all)?;
-    }
-    Ok(all.finish()?)
-}
-
 /// Returns what each task wrote, with its folder.
-fn add_up_receipts(
+fn add_up_receipts<'d>(
     job: &Job,
-    done: Vec<Done>,
+    done: &'d [Done],
     manifest: &mut Manifest,
     scores: &mut Scores,
-) -> Result<Vec<(PathBuf, Written)>> {
+) -> Result<Vec<(&'d PathBuf, &'d Written)>> {
     let (mut written, mut seen) = (Vec::new(), Seen::default());
-    let mut has_samples = false;
-    for Done { folder, receipt, .. } in done {
-        seen.add(&receipt.seen, &job.table.columns)?;
-        manifest.mixture.extend(receipt.selection.mixture);
-        if let Some(mut task) = receipt.written {
+    for Done { folder, finished, .. } in done {
+        seen.add(&finished.receipt.seen, &job.table.columns)?;
+        if let Some(task) = &finished.receipt.written {
             add_inputs(&mut seen.inputs, &task.taken);
             manifest.has_date_like_text |= task.has_date_like_text;
-            // The report shows those of one task.
-            if has_samples {
-                task.samples.clear();
-            }
-            has_samples |= !task.samples.is_empty();
             written.push((folder, task));
         }
     }
@@ -219,7 +194,7 @@ fn check_books(manifest: &Manifest) -> Result<()> {
 }
 
 /// Enters every shard in the manifest, and returns where each file is and what it is to be called.
-fn name_shards(manifest: &mut Manifest, written: &[(PathBuf, Written)]) -> Vec<(PathBuf, String)> {
+fn name_shards(manifest: &mut Manifest, written: &[(&PathBuf, &Written)]) -> Vec<(PathBuf, String)> {
     let (format, mut moves, mut lengths) = (Format::of(manifest.format), Vec::new(), Histogram::new());
     let counts = written.iter().map(|(_, task)| (&task.split, task.shards.len())).into_grouping_map().sum();
     for (folder, task) in written {
@@ -289,6 +264,8 @@ fn check_usable(manifest: &Manifest, table: &OutputSchema, rejects: &[serde_json
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::*;
     use crate::manifest::InputSummary;
 

@@ -1,51 +1,41 @@
-//! The work of an unfinished run, in its output folder.
+//! An output's folder, and the claim of the run that works in it.
 //!
 //! ```text
-//! out/.work/lock           held alone by a whole run, and shared by workers
+//! out/.work/lock           on disk alone: held alone by a whole run, and shared by workers
 //!           claim.json     the identity of the run, and its plan
-//!           encode-7/      a finished task, renamed into place whole
-//!             seal.json    whose it is, and the hash of each of its files
-//!           journal.json   only while the output is being published: see commit.rs
+//!           journal.json   only while the output is being published: see commit.rs and bucket_commit.rs
+//!           sent/          what `submit` has sent to the workers: see parcel.rs
+//!           ...            the tasks: see work.rs
 //! ```
 
-use std::collections::HashSet;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use rayon::prelude::*;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use super::bucket_commit::BucketCommit;
 use super::commit::{Commit, JOURNAL, Move};
 use super::existing::{self, stale, up_to_date};
 use super::lock::{Holder, LOCK, Lock};
 use super::options::{RunOptions, Stage};
+use super::parcel::SENT;
 use super::plan::Plan;
-use super::receipt::Receipt;
+use super::work::{Scratch, UNFINISHED, Work};
 use crate::config::Recipe;
-use crate::manifest::{FileHash, Identity, Manifest, hash};
+use crate::manifest::{Identity, MANIFEST, Manifest, hash};
 use crate::resolve::Job;
-use crate::store::{load, names, store, sync};
+use crate::store::{Object, exists, is_in_bucket, load, read, store};
 
-const WORK: &str = ".work";
-const CLAIM: &str = "claim.json";
-const RECEIPT: &str = "receipt.json";
-const SEAL: &str = "seal.json";
-const UNFINISHED: &str = "unfinished-";
+pub const WORK: &str = ".work";
+pub const CLAIM: &str = "claim.json";
 
 #[derive(Serialize, Deserialize)]
 struct Claimed<P> {
     identity: Identity,
     plan: P,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Seal {
-    /// The hash of its run's identity.
-    run: String,
-    files: Vec<FileHash>,
 }
 
 pub enum Claim {
@@ -55,12 +45,12 @@ pub enum Claim {
 
 pub struct Folder {
     pub path: PathBuf,
-    work: PathBuf,
-    lock: Lock,
+    pub work: Work,
+    /// None in a bucket.
+    lock: Option<Lock>,
+    is_one_of_many: bool,
     /// Without the hashes of the inputs. Each task notes what it has read.
     identity: Identity,
-    /// The runs whose tasks serve this one, as seals name them. The first is its own.
-    runs: [String; 2],
     /// The outermost folder that this run made.
     made: Option<PathBuf>,
 }
@@ -74,11 +64,32 @@ fn run_hash(identity: &Identity) -> String {
 }
 
 impl Folder {
-    /// Waits for any other run on this folder, unless both are workers of the same one.
+    /// On disk it waits for any other run on this folder, unless both are workers of the same one.
     pub fn claim(job: &Job, plan: &Plan, options: &RunOptions) -> Result<Claim> {
         let identity = &job.identity(plan.fingerprints(|_| Ok(String::new()))?, plan.evaluation.clone())?;
         let path = job.recipe.resolve(&job.recipe.output.path);
-        let work = path.join(WORK);
+        let (work, cannot_write) = (path.join(WORK), || format!("cannot write in {}", path.display()));
+        // A task that was finished under `on_error: fail` met no bad record, so `skip` would give the same.
+        let mut strict = identity.clone();
+        strict.recipe["on_error"] = "fail".into();
+        let folder = |lock, made: Option<&Path>| Self {
+            path: path.clone(),
+            work: Work::new(work.clone(), [run_hash(identity), run_hash(&strict)]),
+            lock,
+            is_one_of_many: options.is_one_of_many(),
+            identity: identity.clone(),
+            made: made.map(Path::to_owned),
+        };
+        if is_in_bucket(&path) {
+            let folder = folder(None, None);
+            let joins = options.joins() && folder.is_ours().with_context(cannot_write)?;
+            let found = if joins {
+                None
+            } else {
+                folder.recover_and_claim(job, plan, options).map_err(|error| folder.named(error))?
+            };
+            return Ok(found.map_or(Claim::Ours(folder.into()), Claim::UpToDate));
+        }
         // Without a lock, so that a finished output may be read-only.
         if !work.exists() {
             match up_to_date(&path, identity, (job, plan), options) {
@@ -88,27 +99,15 @@ impl Folder {
             }
         }
         let made = path.ancestors().take_while(|folder| !folder.as_os_str().is_empty() && !folder.exists()).last();
-        // A task that was finished under `on_error: fail` met no bad record, so `skip` would give the same.
-        let mut strict = identity.clone();
-        strict.recipe["on_error"] = "fail".into();
         let take = |holder| -> Result<Option<Self>> {
-            let lock = Lock::try_take(&work, holder).with_context(|| format!("cannot write in {}", path.display()))?;
-            let (runs, made) = ([run_hash(identity), run_hash(&strict)], made.map(Path::to_owned));
-            Ok(lock.map(|lock| Self {
-                path: path.clone(),
-                work: work.clone(),
-                lock,
-                identity: identity.clone(),
-                runs,
-                made,
-            }))
+            Ok(Lock::try_take(&work, holder).with_context(cannot_write)?.map(|lock| folder(Some(lock), made)))
         };
         // `plan` saves what it has just found, even over a claim that is ours.
         let mut may_join = options.joins();
         loop {
             if may_join
                 && let Some(shared) = take(Holder::Worker)?
-                && shared.is_ours()
+                && shared.is_ours()?
                 && !work.join(JOURNAL).exists()
             {
                 return Ok(Claim::Ours(shared.into()));
@@ -128,206 +127,174 @@ impl Folder {
         }
     }
 
-    fn commit(&self) -> Commit<'_> {
-        Commit { output: &self.path, work: &self.work }
+    /// Ends a commit that was cut short. Returns whether its output has taken its place.
+    fn recover(&self) -> Result<bool> {
+        let (output, work) = (&*self.path, &*self.work.path);
+        if self.work.is_in_bucket() {
+            BucketCommit { output, work }.recover()
+        } else {
+            Commit { output, work }.recover()
+        }
     }
 
-    fn claimed(&self) -> Option<Identity> {
-        load::<Claimed<IgnoredAny>>(&self.work.join(CLAIM)).ok().map(|claimed| claimed.identity)
+    /// None if there is no claim, or it is damaged.
+    fn claimed(&self) -> io::Result<Option<Identity>> {
+        match read(&self.work.path.join(CLAIM)) {
+            Ok(text) => Ok(serde_json::from_slice::<Claimed<IgnoredAny>>(&text).ok().map(|claimed| claimed.identity)),
+            Err(error) if self.work.is_in_bucket() && error.kind() != io::ErrorKind::NotFound => Err(error),
+            Err(_) => Ok(None),
+        }
     }
 
-    fn is_ours(&self) -> bool {
-        self.claimed().as_ref() == Some(&self.identity)
-    }
-
-    fn finished_tasks(&self) -> Vec<String> {
-        let mut names = names(&self.work);
-        names.retain(|name| !name.starts_with(UNFINISHED) && self.work.join(name).join(RECEIPT).exists());
-        names
+    fn is_ours(&self) -> io::Result<bool> {
+        Ok(self.claimed()?.as_ref() == Some(&self.identity))
     }
 
     /// Whether the finished tasks are another run's. Where the claim is damaged, their seals tell.
-    fn has_foreign_tasks(&self) -> bool {
-        let claimed = self.claimed().map(|identity| run_hash(&identity));
-        let run_of = |task: &String| load::<Seal>(&self.work.join(task).join(SEAL)).ok().map(|seal| seal.run);
-        let is_foreign = |run: &Option<String>| run.as_ref().is_some_and(|run| !self.runs.contains(run));
-        let tasks = self.finished_tasks();
-        match claimed {
-            Some(_) => !tasks.is_empty() && is_foreign(&claimed),
-            None => tasks.iter().any(|task| is_foreign(&run_of(task)) || !self.work.join(task).join(SEAL).exists()),
-        }
+    fn has_foreign_tasks(&self, claimed: Option<&Identity>) -> io::Result<bool> {
+        let (tasks, runs) = (self.work.done(Stage::Encode)?, &self.work.runs);
+        Ok(match claimed {
+            Some(claimed) => !tasks.is_empty() && !runs.contains(&run_hash(claimed)),
+            None => {
+                tasks.iter().filter_map(|task| self.work.run_of(Stage::Encode, *task)).any(|run| !runs.contains(&run))
+            }
+        })
     }
 
-    /// With the lock held alone: ends a commit that was cut short, then claims the folder unless it is up to date.
+    /// With any lock held alone: ends a commit that was cut short, then claims the folder unless it is up to date.
     fn recover_and_claim(&self, job: &Job, plan: &Plan, options: &RunOptions) -> Result<Option<Box<Manifest>>> {
-        if self.commit().recover()? {
-            self.clear(|_| true)?;
+        if self.recover()? {
+            self.abandon()?;
         }
-        let is_foreign = self.has_foreign_tasks();
+        let claimed = self.claimed()?;
+        let is_foreign = self.has_foreign_tasks(claimed.as_ref())?;
         if let Some(manifest) = up_to_date(&self.path, &self.identity, (job, plan), options)? {
             if !is_foreign {
-                self.clear(|_| true)?;
-                self.lock.release()?;
+                self.leave()?;
             }
             return Ok(Some(manifest));
         }
-        let is_earlier_try = self.claimed().is_some_and(|other| self.identity.is_but_for_functions(&other));
+        let is_earlier_try = claimed.as_ref().is_some_and(|other| self.identity.is_but_for_functions(other));
         if is_foreign && !is_earlier_try && !options.overwrite {
-            let changes = self.claimed().map(|other| self.identity.changes_since(&other));
+            let changes = claimed.map(|other| self.identity.changes_since(&other));
             let changes = changes.unwrap_or_else(|| vec![format!("its {CLAIM} is damaged, or another version's")]);
             return Err(stale(&self.path, "another run's unfinished work", &changes));
         }
-        let starts_over = is_foreign || self.identity.has_opaque_function();
-        self.clear(|name| starts_over || name.starts_with(UNFINISHED))?;
-        store(&self.work.join(CLAIM), &Claimed { identity: self.identity.clone(), plan })?;
+        if is_foreign || self.identity.has_opaque_function() {
+            self.abandon()?;
+        } else if !self.work.is_in_bucket() {
+            self.work.clear(|name| name.starts_with(UNFINISHED))?;
+        }
+        store(&self.work.path.join(CLAIM), &Claimed { identity: self.identity.clone(), plan })?;
         Ok(None)
     }
 
-    /// Removes work files. The claim goes last, so that what a crash leaves is still known to be its run's.
-    fn clear(&self, chosen: impl Fn(&str) -> bool) -> io::Result<()> {
-        let remove = |name: &String| {
-            let path = self.work.join(name);
-            if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }
-        };
-        let names = names(&self.work).into_iter().filter(|name| name != LOCK && chosen(name));
-        let (claim, others): (Vec<String>, Vec<String>) = names.partition(|name| name == CLAIM);
-        others.par_iter().try_for_each(remove)?;
-        claim.iter().try_for_each(remove)
+    /// Removes the run's work, less what is `spared`.
+    fn clear(&self, spared: &[&str]) -> io::Result<()> {
+        // With no lock, the claim goes first, which tells other workers that the run is over.
+        if self.work.is_in_bucket() {
+            Object::at(&self.work.path)?.remove_below(&[CLAIM.into()])?;
+            return self.work.clear(|name| !spared.contains(&name));
+        }
+        // On disk it goes last, so that what a crash leaves is still known to be its run's.
+        self.work.clear(|name| name != LOCK && name != CLAIM && !spared.contains(&name))?;
+        self.work.clear(|name| name == CLAIM)
     }
 
-    /// Names the folder in an error from the disk, and removes the work unless a rerun can use some of it.
+    /// Gives up the finished tasks of a run that can never be published.
+    pub fn abandon(&self) -> io::Result<()> {
+        self.clear(&[SENT])
+    }
+
+    /// Leaves nothing of the run's work.
+    fn leave(&self) -> io::Result<()> {
+        self.clear(&[])?;
+        self.lock.iter().try_for_each(Lock::release)
+    }
+
+    /// Removes the work unless a rerun can use some of it, and names the folder in an error that names no file.
     pub fn after_failure(&self, error: anyhow::Error) -> anyhow::Error {
-        let is_useless =
-            self.lock.try_to_be_alone() && self.finished_tasks().is_empty() && !self.work.join(JOURNAL).exists();
-        if is_useless && self.clear(|_| true).and_then(|()| self.lock.release()).is_ok() {
+        let is_alone = self.lock.as_ref().map_or(!self.is_one_of_many, Lock::try_to_be_alone);
+        let is_useless = is_alone
+            && self.work.done(Stage::Encode).is_ok_and(|tasks| tasks.is_empty())
+            && exists(&self.work.path.join(JOURNAL)).is_ok_and(|exists| !exists);
+        if is_useless && self.leave().is_ok() {
             let is_new = |folder: &&Path| self.made.as_ref().is_some_and(|made| folder.starts_with(made));
             for folder in self.path.ancestors().take_while(is_new) {
                 // It goes only if it is empty.
                 let _ = fs::remove_dir(folder);
             }
         }
+        self.named(error)
+    }
+
+    fn named(&self, error: anyhow::Error) -> anyhow::Error {
         let cause = format!("{error:#}");
-        if cause.contains("os error") && !cause.contains("cannot ") {
+        if cause.contains("cannot ") {
+            return error;
+        }
+        if self.work.is_in_bucket() && error.is::<io::Error>() {
+            return error.context(format!("cannot write in {}", self.path.display()));
+        }
+        if cause.contains("os error") {
             let help = "make room or mend the disk; the same command then goes on from the tasks that are done";
             return anyhow!("cannot write in {}: {}\n  help: {help}", self.path.display(), error.root_cause());
         }
         error
     }
 
-    /// Gives up the finished tasks of a run that can never be published.
-    pub fn abandon(&self) -> io::Result<()> {
-        self.clear(|_| true)
+    fn our_manifest(&self) -> Option<Box<Manifest>> {
+        Manifest::load(&self.path)
+            .ok()
+            .filter(|manifest| manifest.identity.before_reading() == self.identity)
+            .map(Box::new)
     }
 
-    pub fn task(&self, stage: Stage, task: usize) -> PathBuf {
-        self.work.join(format!("{}-{task}", stage.name()))
-    }
-
-    pub fn is_done(&self, stage: Stage, task: usize) -> bool {
-        self.task(stage, task).exists()
-    }
-
-    /// Whether a finished task is this run's, and each of its files is as it was written.
-    pub fn is_sound(&self, stage: Stage, task: usize) -> bool {
-        let folder = self.task(stage, task);
-        let Ok(seal) = load::<Seal>(&folder.join(SEAL)) else { return false };
-        let is_unchanged =
-            |file: &FileHash| FileHash::of(&folder.join(&file.path), &file.path).is_ok_and(|found| found == *file);
-        self.runs.contains(&seal.run) && seal.files.par_iter().all(is_unchanged)
-    }
-
-    /// Makes a finished task one that is still to be done.
-    pub fn discard(&self, stage: Stage, task: usize) -> io::Result<()> {
-        let bin = self.scratch()?;
-        match fs::rename(self.task(stage, task), bin.path().join("task")) {
-            Err(_) if !self.is_done(stage, task) => Ok(()),
-            outcome => outcome,
+    /// With no lock, another worker can publish the output while this one is at work, which then misses files.
+    pub fn published_meanwhile(&self) -> Option<Box<Manifest>> {
+        if !self.work.is_in_bucket() || exists(&self.work.path.join(CLAIM)).unwrap_or(true) {
+            return None;
         }
+        // What this one has written since.
+        self.our_manifest().filter(|_| self.leave().is_ok())
     }
 
-    pub fn discard_stage(&self, stage: Stage) -> io::Result<()> {
-        for name in names(&self.work) {
-            if let Some(Ok(task)) = name.strip_prefix(&format!("{}-", stage.name())).map(str::parse) {
-                self.discard(stage, task)?;
-            }
+    /// On disk it waits for the other workers to leave. Returns the manifest if one of them has published the output.
+    pub fn wait_for_other_workers(&self) -> Result<Option<Box<Manifest>>> {
+        self.lock.iter().try_for_each(Lock::wait_until_alone)?;
+        if self.recover()? {
+            self.leave()?;
         }
-        Ok(())
-    }
-
-    pub fn receipt(&self, stage: Stage, task: usize) -> Result<Receipt> {
-        load(&self.task(stage, task).join(RECEIPT))
-    }
-
-    /// A folder that is removed unless it is renamed.
-    pub fn scratch(&self) -> io::Result<tempfile::TempDir> {
-        let mut builder = tempfile::Builder::new();
-        // As any new folder: workers may run under other accounts.
-        builder.prefix(UNFINISHED).permissions(self.work.metadata()?.permissions()).tempdir_in(&self.work)
-    }
-
-    pub fn draft(&self, stage: Stage, task: usize) -> io::Result<Draft<'_>> {
-        Ok(Draft { scratch: self.scratch()?, place: self.task(stage, task), run: &self.runs[0] })
-    }
-
-    /// Waits for the other workers to leave. Returns the manifest if one of them has published the output.
-    pub fn wait_for_other_workers(&mut self) -> Result<Option<Box<Manifest>>> {
-        self.lock.wait_until_alone()?;
-        if self.commit().recover()? {
-            self.clear(|_| true)?;
-            self.lock.release()?;
-        }
-        if self.is_ours() {
+        if self.is_ours()? {
             return Ok(None);
         }
-        let published =
-            Manifest::load(&self.path).ok().filter(|manifest| manifest.identity.before_reading() == self.identity);
-        published
-            .map(|manifest| Some(Box::new(manifest)))
-            .context("another worker has ended this run without an output; see its error")
+        let published = if self.work.is_in_bucket() { self.published_meanwhile() } else { self.our_manifest() };
+        published.map(Some).context("another worker has ended this run without an output; see its error")
     }
 
-    /// Moves each file to its name in the output, the manifest last, in place of the output that was there.
-    pub fn publish(&self, files: Vec<(PathBuf, String)>) -> Result<()> {
+    /// Gives each of the `files` its name in the output, and then adds the manifest, in place of the output that was there.
+    pub fn publish(
+        &self,
+        mut files: Vec<(PathBuf, String)>,
+        manifest: &Manifest,
+        plan: &Plan,
+        scratch: Scratch,
+    ) -> Result<()> {
+        let (output, work) = (&*self.path, &*self.work.path);
+        let (old, text) = (existing::files(output)?, serde_json::to_string_pretty(manifest)? + "\n");
+        if self.work.is_in_bucket() {
+            BucketCommit { output, work }.replace(&old, &files, manifest, text, plan.hash_of_stamps())?;
+            return Ok(self.leave()?);
+        }
+        fs::write(scratch.path.join(MANIFEST), text)?;
+        files.push((scratch.path.join(MANIFEST), MANIFEST.to_owned()));
+        scratch.keep();
         let mut moves = Vec::new();
         for (from, to) in files {
-            let from = std::path::absolute(from)?.strip_prefix(std::path::absolute(&self.path)?)?.to_owned();
+            let from = std::path::absolute(from)?.strip_prefix(std::path::absolute(output)?)?.to_owned();
             moves.push(Move { from, to: to.into() });
         }
-        self.commit().replace(&existing::files(&self.path)?, moves)?;
-        self.clear(|_| true)?;
-        Ok(self.lock.release()?)
-    }
-}
-
-/// The folder of a task that is under way.
-pub struct Draft<'f> {
-    scratch: tempfile::TempDir,
-    /// Where it lies once it is finished.
-    place: PathBuf,
-    run: &'f str,
-}
-
-impl Draft<'_> {
-    pub fn path(&self) -> &Path {
-        self.scratch.path()
-    }
-
-    /// Makes it a finished task. `files` are those that are hashed and on the disk already. If another worker has
-    /// finished it first, the rows are the same.
-    pub fn seal(&self, receipt: &Receipt, mut files: Vec<FileHash>) -> Result<()> {
-        fs::write(self.path().join(RECEIPT), serde_json::to_vec(receipt)?)?;
-        let known: HashSet<&String> = files.iter().map(|file| &file.path).collect();
-        let others: Vec<String> = names(self.path()).into_iter().filter(|name| !known.contains(name)).collect();
-        let hashed = |name: &String| {
-            sync(&self.path().join(name))?;
-            FileHash::of(&self.path().join(name), name)
-        };
-        files.extend(others.par_iter().map(hashed).collect::<Result<Vec<_>>>()?);
-        store(&self.path().join(SEAL), &Seal { run: self.run.to_owned(), files })?;
-        sync(self.path())?;
-        match fs::rename(self.path(), &self.place) {
-            Err(_) if self.place.exists() => Ok(()),
-            outcome => Ok(outcome?),
-        }
+        Commit { output, work }.replace(&old, moves)?;
+        Ok(self.leave()?)
     }
 }

@@ -1,7 +1,9 @@
 //! A run: its plan, the tasks of its stages, their receipts, and the commit of its output.
 
 mod blocks;
+mod bucket_commit;
 mod commit;
+mod count;
 mod encode;
 mod existing;
 mod finish;
@@ -11,10 +13,12 @@ mod images;
 mod lock;
 mod notices;
 mod options;
+mod parcel;
 mod plan;
 mod progress;
 mod reader;
 mod receipt;
+mod rejects;
 mod select;
 mod shards;
 mod sink;
@@ -22,12 +26,15 @@ mod stages;
 mod stamp;
 mod stats;
 mod tasks;
+mod work;
 mod workers;
 mod write;
 
 pub use folder::{Claim, Folder, saved_plan};
 pub use options::{RunOptions, Stage};
+pub use parcel::{Parcel, Unpacked};
 pub use plan::Plan;
 pub use progress::Progress;
 pub use stages::{Ending, run_stages};
 pub use stats::stats;
+pub use tasks::stages_of;

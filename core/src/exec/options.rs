@@ -9,25 +9,44 @@ use crate::config::Recipe;
 use crate::errors::ErrorKind;
 use crate::registry::Registry;
 use crate::resolve::Job;
+use crate::select::Round;
 use crate::threads::on_threads;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
     /// Cuts the inputs into units.
     Plan,
+    /// Counts each unit's lines. It can be left out, and only saves the workers of some recipes time.
+    Count,
     /// Processes each unit.
     Encode,
-    /// Dedups, splits, mixes and shuffles, on one machine.
+    /// One round of `Select`, which workers can share.
+    Round(Round),
+    /// Dedups, splits, mixes and shuffles: whatever is left of all the rounds, on one machine.
     Select,
     /// Writes the shards. The worker that finds all of them written also writes the manifest.
     Write,
 }
 
 impl Stage {
+    /// The fewest that make any recipe's output.
     pub const ALL: [Stage; 4] = [Stage::Plan, Stage::Encode, Stage::Select, Stage::Write];
 
+    /// All that can be asked for, in order.
+    pub fn each() -> impl Iterator<Item = Stage> {
+        let rounds = Round::ALL.map(Stage::Round);
+        [Stage::Plan, Stage::Count, Stage::Encode].into_iter().chain(rounds).chain([Stage::Select, Stage::Write])
+    }
+
     pub fn name(self) -> &'static str {
-        ["plan", "encode", "select", "write"][self as usize]
+        match self {
+            Stage::Plan => "plan",
+            Stage::Count => "count",
+            Stage::Encode => "encode",
+            Stage::Round(round) => round.name(),
+            Stage::Select => "select",
+            Stage::Write => "write",
+        }
     }
 }
 

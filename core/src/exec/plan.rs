@@ -6,15 +6,16 @@ use std::sync::atomic::Ordering;
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::stamp::Stamp;
 use crate::config::{Input, Recipe};
-use crate::manifest::{FileHash, InputFingerprint, RESULTS_VERSION};
+use crate::manifest::{FileHash, InputFingerprint, RESULTS_VERSION, hash};
 use crate::processor::json_text;
 use crate::read::{Cut, Digest, FileNumber, Listing, Part, Request, Source, batches};
 use crate::resolve::list;
+use crate::store::{at_once, unique_name};
 use crate::threads::locked;
 use crate::write::Clash;
 
@@ -49,8 +50,8 @@ pub struct PlannedFile {
 
 impl PlannedFile {
     fn new(source: Source, number: FileNumber, head: Option<Head>) -> Result<Self> {
-        let stamp = Stamp::of(&source.path);
-        let bytes = source.path.metadata().with_context(|| format!("cannot read {}", source.path.display()))?.len();
+        let stamp = Stamp::of(source.file());
+        let bytes = source.file().bytes().with_context(|| format!("cannot read {}", source.path.display()))?;
         Ok(Self {
             source,
             number,
@@ -62,12 +63,8 @@ impl PlannedFile {
         })
     }
 
-    fn cut(&mut self, size: u64) -> Result<()> {
-        if self.head.is_none() {
-            self.parts = self.source.parts(self.bytes, size)?;
-            self.lines = self.parts.iter().map(|_| Mutex::default()).collect();
-        }
-        Ok(())
+    fn cut(&self, size: u64) -> Result<Vec<Part>> {
+        if self.head.is_none() { self.source.parts(self.bytes, size) } else { Ok(self.parts.clone()) }
     }
 
     /// What a task reads of a part.
@@ -75,7 +72,13 @@ impl PlannedFile {
         self.head.as_ref().map_or(self.parts[part].size(), |head| head.bytes)
     }
 
-    fn lines_in(&self, part: usize) -> Result<u64> {
+    pub fn know_lines(&self, part: usize, lines: u64) {
+        if let Some(known) = self.lines.get(part) {
+            *locked(known) = Some(lines);
+        }
+    }
+
+    pub fn lines_in(&self, part: usize) -> Result<u64> {
         let mut known = locked(&self.lines[part]);
         match *known {
             Some(lines) => Ok(lines),
@@ -106,7 +109,7 @@ impl PlannedFile {
     }
 
     pub fn read_hash(&self) -> Result<String> {
-        Ok(Digest::of_file(&[Digest::of(&self.source.path, 0..self.bytes)?]))
+        Ok(Digest::of_file(&[Digest::of_stored(&self.source.file(), 0..self.bytes)?]))
     }
 }
 
@@ -133,7 +136,7 @@ pub struct Plan {
     listed: String,
 }
 
-/// The names of the local files that a recipe reads. On the hub, a plan stays with its commit.
+/// The names of the files that a recipe reads, and the versions of objects. On the hub, a plan stays with its commit.
 #[derive(Default)]
 struct Names(Xxh3Default);
 
@@ -152,7 +155,9 @@ impl Names {
     fn add(&mut self, listing: &Listing) -> Result<()> {
         if listing.commit().is_none() {
             for source in listing.sources() {
-                self.0.update(source?.path.as_os_str().as_encoded_bytes());
+                let Source { path, version, .. } = source?;
+                self.0.update(path.as_os_str().as_encoded_bytes());
+                self.0.update(&serde_json::to_vec(&version)?);
             }
         }
         Ok(())
@@ -197,7 +202,7 @@ fn files_of(listing: &Listing, input: usize, keys: &Input) -> Result<Vec<Planned
 impl Plan {
     /// The `saved` plan of an unfinished run serves if no file has come, gone, or changed its size or time.
     pub fn new(recipe: &Recipe, saved: Option<Self>) -> Result<Self> {
-        let described = serde_json::json!([recipe, recipe.origin.base.to_string_lossy(), RESULTS_VERSION]);
+        let described = json!([recipe, recipe.origin.base.to_string_lossy(), RESULTS_VERSION]);
         if let Some(plan) = saved
             && plan.recipe == described
             && plan.files.iter().map(|file| &file.stamp).chain(&plan.evaluation_stamps).all(Stamp::holds)
@@ -232,8 +237,12 @@ impl Plan {
         let spread: u64 = self.files.iter().filter(|file| is_spread(file)).map(|file| file.bytes_of(0)).sum();
         let spread_unit_bytes = (spread / UNITS_OF_PACKED_FILES).max(SMALLEST_UNIT).min(unit_bytes);
         let size_for = |file: &PlannedFile| if is_spread(file) { spread_unit_bytes } else { unit_bytes };
-        let outcomes: Vec<Result<()>> = self.files.par_iter_mut().map(|file| file.cut(size_for(file))).collect();
-        outcomes.into_iter().collect::<Result<()>>()?;
+        let waits = self.files.iter().any(|file| file.source.version.is_some());
+        let cuts = at_once(waits, &self.files, |file| file.cut(size_for(file)))?;
+        for (file, parts) in self.files.iter_mut().zip(cuts) {
+            file.lines = parts.iter().map(|_| Mutex::default()).collect();
+            file.parts = parts;
+        }
 
         // The share of the last unit that is taken.
         let mut filled = 1.0;
@@ -261,12 +270,10 @@ impl Plan {
         }
     }
 
-    /// Counts the lines before every part, so that no worker has to.
-    pub fn count_lines(&self) -> Result<()> {
-        let earlier_parts = |file: &PlannedFile| (0..file.parts.len() - 1).into_par_iter();
-        self.files
-            .par_iter()
-            .try_for_each(|file| earlier_parts(file).try_for_each(|part| file.lines_in(part).map(drop)))
+    /// The same only while no input has changed.
+    pub fn hash_of_stamps(&self) -> String {
+        let stamps: Vec<&Stamp> = self.files.iter().map(|file| &file.stamp).collect();
+        if stamps.iter().all(|stamp| stamp.is_telling()) { hash(json!(stamps).to_string()) } else { unique_name() }
     }
 
     pub fn bytes_of(&self, unit: usize) -> u64 {

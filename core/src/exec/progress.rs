@@ -27,6 +27,10 @@ impl Progress {
         self.done.store(0, Ordering::Relaxed);
     }
 
+    pub(super) fn add(&self, bytes: u64) {
+        self.done.fetch_add(bytes, Ordering::Relaxed);
+    }
+
     /// What the run is doing, and the bytes done and to do in all. Both are 0 where that is not known.
     pub fn now(&self) -> (&'static str, u64, u64) {
         let (activity, total) = *locked(&self.activity);

@@ -5,13 +5,26 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 
-use super::plan::Piece;
+use super::plan::{Piece, Plan};
 use super::progress::Progress;
 use super::receipt::PartRead;
 use super::workers::Workers;
 use crate::manifest::Counts;
 use crate::read::{AtLine, NumberedBatch, NumberedBatches, PartHasher, Request, batches};
+use crate::store::{StoredFile, at_once};
 use crate::threads::locked;
+
+const FETCHED_TOGETHER: usize = 32;
+
+/// Small objects would each cost the wait for a request.
+fn fetch_ahead(plan: &Plan, pieces: &[Piece]) {
+    let next = pieces.iter().take(FETCHED_TOGETHER).map(|piece| plan.files[piece.file].source.file());
+    let small: Vec<StoredFile> = next.filter(StoredFile::is_small_object).collect();
+    if small.len() > 1 {
+        // A failure comes again when the file is read, and then has its name.
+        let _ = at_once(true, &small, StoredFile::fetch_ahead);
+    }
+}
 
 /// Reads the pieces of a unit, one after another.
 #[derive(Default)]
@@ -37,8 +50,11 @@ impl Reader {
             progress.go_on()?;
             let file = &workers.plan.files[piece.file];
             let part = &file.parts[piece.part];
+            if self.open.is_none() && self.parts.len().is_multiple_of(FETCHED_TOGETHER) {
+                fetch_ahead(workers.plan, &pieces[self.parts.len()..]);
+            }
             let (request, batches) = self.open.get_or_insert_with(|| {
-                let hasher = || Arc::new(Mutex::new(PartHasher::new(&file.source.path, part.bytes.clone())));
+                let hasher = || Arc::new(Mutex::new(PartHasher::new(file.source.file(), part.bytes.clone())));
                 let request = Request {
                     part: Some(part.clone()),
                     loads_column: Some(workers.job.inputs[file.number.input].loads_column.clone()),

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::plan::Piece;
 use super::stamp::Stamp;
 use crate::lengths::LengthCounts;
 use crate::manifest::{Counts, FileHash, Histogram, InputSummary, Records, Totals, add_counts, add_paths};
 use crate::processor::Column;
 use crate::read::{Digest, Part};
 use crate::resolve::Job;
-use crate::select::Selection;
+use crate::select::{Handed, Outline, Summary, Survey};
 use crate::show::RowView;
 use crate::steps::Scores;
 use crate::write::Facts;
@@ -21,11 +22,16 @@ pub struct Receipt {
     pub seen: Seen,
     /// For each piece of its unit.
     pub parts: Vec<PartRead>,
-    /// Its files with lines for `rejects.jsonl`. Those of a unit are numbered from the unit's start.
-    pub rejects: Vec<String>,
     /// The task met a loss weight that its shards have no column for, and stopped.
     pub needs_weights: bool,
-    pub selection: Selection,
+    pub counted: Vec<Counted>,
+    /// Of the spool that it has written.
+    pub outline: Outline,
+    /// By a task of a round.
+    pub handed: Handed,
+    /// These two are for the sums of `encode` and of a round.
+    pub survey: Survey,
+    pub summary: Summary,
     pub written: Option<Written>,
 }
 
@@ -92,6 +98,14 @@ pub struct PartRead {
     pub stamp: Stamp,
     /// None with a `limit`, where the plan has hashed the records.
     pub digest: Option<Digest>,
+    pub lines: u64,
+}
+
+/// The lines of a part, while its file had that stamp.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Counted {
+    pub piece: Piece,
+    pub stamp: Stamp,
     pub lines: u64,
 }
 

@@ -1,74 +1,77 @@
-//! The one task of the select stage.
+//! The tasks of the rounds of selecting.
 
 use std::io::Write;
+use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
+use rayon::prelude::*;
 use serde_json::json;
 
 use super::options::Stage;
 use super::plan::unit_bytes;
 use super::receipt::Receipt;
 use super::tasks::Tasks;
-use crate::config::RecipeError;
-use crate::processor::Reject;
-use crate::select::{Dropped, Entry, Selector, SliceSize};
+use super::work::{Draft, Finished};
+use crate::processor::{Reject, catch_panic};
+use crate::select::{Desk, Dropped, Entry, Round, Selector, SliceSize};
 use crate::stream::rejects;
-use crate::write::Clash;
 
-pub fn select(tasks: &Tasks) -> Result<()> {
-    let outcome = select_in_draft(tasks);
-    // The work of a recipe that has to change would only stand in the next run's way.
-    if outcome.as_ref().is_err_and(|error| error.is::<RecipeError>() || error.is::<Clash>()) {
-        tasks.folder.abandon()?;
-    }
-    outcome
-}
+/// Each holds several files open, and 64 threads must do with 256.
+const MOST_AT_ONCE: usize = 32;
 
-fn select_in_draft(tasks: &Tasks) -> Result<()> {
-    let (job, draft) = (tasks.job, tasks.folder.draft(Stage::Select, 0)?);
-    let (mut receipt, mut records) = (Receipt::default(), 0);
-    let encoded = tasks.receipts(Stage::Encode)?;
-    for Receipt { seen, .. } in &encoded {
-        receipt.seen.facts.add(&seen.facts, &job.table.columns)?;
-        records += seen.inputs.values().map(|input| input.records.left()).sum::<u64>();
-    }
-    let lines_before = tasks.lines_before(&encoded);
-    let file = |entry: &Entry| &tasks.plan.files[entry.source as usize].source.name;
-    let line = |entry: &Entry| lines_before[entry.unit as usize] + entry.line;
-    let (mut saved_parts, mut output_of_part) = (Vec::new(), Vec::new());
-    for earlier in &job.earlier {
-        saved_parts.extend(earlier.parts()?);
-        output_of_part.resize(saved_parts.len(), &earlier.name);
-    }
+fn with_selector<T>(tasks: &Tasks, work: impl FnOnce(&Selector) -> Result<T>) -> Result<T> {
+    let (job, saved_parts) = (tasks.job, tasks.job.saved_parts());
+    let file = |source: u32| &tasks.plan.files[source as usize].source.name;
     let report = &|entry: &Entry, why, out: &mut dyn Write| {
-        let copy = |original: &Entry| if original.content == entry.content { "duplicate" } else { "near_duplicate" };
+        let kind = |is_exact: u32| if is_exact != 0 { "duplicate" } else { "near_duplicate" };
         let (reject, more) = match why {
-            Dropped::CopyOf(original) => (
-                Reject::dropped(copy(&original)).because(format!("a copy of {}:{}", file(&original), line(&original))),
-                json!({"duplicate_of": {"file": file(&original), "line": line(&original)}}),
+            Dropped::CopyOf(copy) => (
+                Reject::dropped(kind(copy.is_exact)).because(format!("a copy of {}:{}", file(copy.source), copy.line)),
+                json!({"duplicate_of": {"file": file(copy.source), "line": copy.line}}),
             ),
-            Dropped::CopyOfEarlier { original, part } => (
-                Reject::dropped(format!("earlier_{}", copy(&original)))
-                    .because(format!("a copy of a record in {}", output_of_part[part])),
-                json!({"duplicate_of": {"output": output_of_part[part]}}),
-            ),
+            Dropped::CopyOfEarlier(copy) => {
+                let output = &saved_parts[copy.source as usize].output;
+                let reject = Reject::dropped(format!("earlier_{}", kind(copy.is_exact)));
+                (reject.because(format!("a copy of a record in {output}")), json!({"duplicate_of": {"output": output}}))
+            }
             Dropped::Contaminated(reject) => (reject, json!({})),
             Dropped::NotInSample => (Reject::dropped("not_in_sample"), json!({})),
             Dropped::NotInMixture => (Reject::dropped("not_in_mixture"), json!({})),
         };
-        rejects::write_line(out, file(entry), line(entry), &reject, more).map(|()| reject)
+        rejects::write_line(out, file(entry.source), entry.line, &reject, more).map(|()| reject)
     };
-    let (recipe, spools) = (&job.recipe, &tasks.spools()?);
-    let (evaluation, compared) = (job.evaluation(), &spools.after(&saved_parts)?);
-    let selector = Selector { recipe, evaluation, spools, compared, records, folder: draft.path(), report };
-    let (selection, losses) =
-        selector.select(SliceSize { bytes: unit_bytes(recipe), rows_together: job.rows_together() })?;
-    receipt.selection = selection;
-    for lost in losses {
-        for (input, records) in &lost.records {
-            receipt.seen.inputs.entry(*input).or_default().records.add(records);
-        }
-        receipt.rejects.push(lost.file);
-    }
-    draft.seal(&receipt, receipt.selection.index.clone())
+    let selector = Selector {
+        recipe: &job.recipe,
+        evaluation: job.evaluation(),
+        spools: &tasks.spools()?,
+        slice_size: SliceSize { bytes: unit_bytes(&job.recipe), rows_together: job.rows_together() },
+        summary: &|round| tasks.summary(round),
+        report,
+    };
+    // A damaged file can hold any number.
+    catch_panic(|| work(&selector)).unwrap_or_else(|panic| Err(anyhow!("selecting {panic}\n  help: run it again")))
+}
+
+pub fn run(tasks: &Tasks, round: Round, ours: &[usize]) -> Result<()> {
+    with_selector(tasks, |selector| {
+        let known = selector.known_before(round)?;
+        let run_task = |task: &usize| {
+            let draft = tasks.work().draft(Stage::Round(round), *task)?;
+            let mut desk = Desk::new(draft.path(), draft.folder());
+            let mut receipt = Receipt { handed: selector.run(round, &known, *task, &mut desk)?, ..Receipt::default() };
+            for (input, records) in std::mem::take(&mut receipt.handed.losses) {
+                receipt.seen.inputs.entry(input).or_default().records = records;
+            }
+            draft.seal(receipt, desk.files)
+        };
+        let turns = ours.par_chunks(ours.len().div_ceil(MOST_AT_ONCE)).with_max_len(1);
+        turns.try_for_each(|turn| turn.iter().try_for_each(run_task))
+    })
+}
+
+pub fn sum(tasks: &Tasks, round: Round, finished: &[Arc<Finished>], draft: &Draft) -> Result<()> {
+    let (handed, mut desk) =
+        (Vec::from_iter(finished.iter().map(|task| &task.receipt.handed)), Desk::new(draft.path(), draft.folder()));
+    let summary = with_selector(tasks, |selector| selector.sum(round, &handed, &mut desk))?;
+    draft.seal(Receipt { summary, ..Receipt::default() }, desk.files)
 }

@@ -12,6 +12,7 @@ struct OpenShard {
     shard: Box<dyn Shard>,
     rows: u64,
     bytes: u64,
+    slice: u64,
 }
 
 pub struct ShardWriter<'j> {
@@ -28,13 +29,13 @@ impl<'j> ShardWriter<'j> {
         Self { output, schema, folder, open: None, closed: Vec::new() }
     }
 
-    pub fn append(&mut self, block: Block, rows: u64) -> Result<()> {
+    pub fn append(&mut self, block: Block, rows: u64, slice: u64) -> Result<()> {
         let bytes = block.size();
         let is_full = |open: &OpenShard| match self.output.shard_rows {
             Some(shard_rows) => open.rows >= shard_rows.get(),
             None => open.bytes + bytes > self.output.shard_size.0,
         };
-        if self.open.as_ref().is_some_and(is_full) {
+        if self.open.as_ref().is_some_and(|open| is_full(open) || open.slice != slice) {
             self.close()?;
         }
         let open = match &mut self.open {
@@ -42,7 +43,7 @@ impl<'j> ShardWriter<'j> {
             none => {
                 let format = Format::of(self.schema.format);
                 let path = self.folder.join(format!("{}.{}", self.closed.len(), format.extensions[0]));
-                none.insert(OpenShard { shard: (format.create)(&path, self.schema)?, rows: 0, bytes: 0 })
+                none.insert(OpenShard { shard: (format.create)(&path, self.schema)?, rows: 0, bytes: 0, slice })
             }
         };
         open.rows += rows;

@@ -23,6 +23,8 @@ const TOKENS_SHOWN: usize = 800;
 /// Rows before packing, counted on the thread that made them.
 pub struct Samples {
     pub rows: Rows,
+    /// The number of the first row of their slice. Each slice is packed by itself, and starts a shard.
+    pub slice: u64,
     taken: BTreeMap<usize, InputSeen>,
     lengths: Histogram,
 }
@@ -38,7 +40,7 @@ impl Samples {
                 *lengths.entry(histogram_bucket(longest as u64)).or_default() += 1;
             }
         }
-        Self { rows, taken, lengths }
+        Self { rows, slice: 0, taken, lengths }
     }
 
     /// These records are kept once the rows are written.
@@ -49,6 +51,7 @@ impl Samples {
 
 pub struct EncodedBlock {
     block: Block,
+    slice: u64,
     totals: Totals,
     has_date_like_text: bool,
 }
@@ -79,6 +82,7 @@ fn count(table: &OutputSchema, rows: &Rows) -> Totals {
 pub struct Sink<'j> {
     job: &'j Job,
     schema: &'j OutputSchema,
+    first_slice: u64,
     cutter: Mutex<BlockCutter<'j>>,
     shards: Mutex<ShardWriter<'j>>,
     written: Mutex<Written>,
@@ -90,43 +94,53 @@ impl<'j> Sink<'j> {
         Self {
             job,
             schema,
+            first_slice: first_row,
             cutter: BlockCutter::new(&job.recipe, schema, first_row).into(),
             shards: ShardWriter::new(&job.recipe.output, schema, folder.to_owned()).into(),
             written: Written { split: split.into(), ..Written::default() }.into(),
         }
     }
 
+    fn end_slice(&self) -> Vec<RowBlock> {
+        let (blocks, dropped_tokens) = locked(&self.cutter).finish();
+        locked(&self.written).totals.dropped_tokens += dropped_tokens;
+        blocks
+    }
+
     /// Takes None after the last samples.
     pub fn gather(&self, samples: Option<Samples>) -> Vec<RowBlock> {
-        let Some(Samples { rows, taken, lengths }) = samples else {
-            let (blocks, dropped_tokens) = locked(&self.cutter).finish();
-            locked(&self.written).totals.dropped_tokens = dropped_tokens;
-            return blocks;
-        };
+        let Some(Samples { rows, slice, taken, lengths }) = samples else { return self.end_slice() };
+        let mut blocks = Vec::new();
+        if slice != locked(&self.cutter).slice {
+            blocks = self.end_slice();
+            *locked(&self.cutter) = BlockCutter::new(&self.job.recipe, self.schema, slice);
+        }
         let mut written = locked(&self.written);
         add_inputs(&mut written.taken, &taken);
         written.totals.samples += rows.len() as u64;
         add_counts(&mut written.lengths, &lengths);
-        for row in 0..rows.len().min(SAMPLES_SHOWN - written.samples.len()) {
+        let wanted = if slice == self.first_slice { SAMPLES_SHOWN - written.samples.len() } else { 0 };
+        for row in 0..rows.len().min(wanted) {
             written.samples.push(RowView::new(self.schema, &rows, row, self.job.tokenizer(), TOKENS_SHOWN));
         }
         drop(written);
-        locked(&self.cutter).push(rows)
+        blocks.extend(locked(&self.cutter).push(rows));
+        blocks
     }
 
     pub fn encode(&self, block: RowBlock) -> Result<EncodedBlock> {
-        let first_row = block.first_row;
+        let (first_row, slice) = (block.first_row, block.slice);
         let rows = block.into_rows(self.schema.kinds());
         let (batch, padding_tokens) = self.schema.batch(&rows, first_row)?;
         let totals = Totals { padding_tokens, ..count(self.schema, &rows) };
         drop(rows);
         let block = (Format::of(self.schema.format).encode)(batch, self.schema)?;
         let has_date_like_text = has_date_like_text(&block, self.schema);
-        Ok(EncodedBlock { block: compressed(block, self.schema.format)?, totals, has_date_like_text })
+        Ok(EncodedBlock { block: compressed(block, self.schema.format)?, slice, totals, has_date_like_text })
     }
 
     pub fn append(&self, encoded: EncodedBlock) -> Result<()> {
-        locked(&self.shards).append(encoded.block, encoded.totals.rows)?;
+        locked(&self.shards).append(encoded.block, encoded.totals.rows, encoded.slice)?;
         let mut written = locked(&self.written);
         written.totals.add(&encoded.totals);
         written.has_date_like_text |= encoded.has_date_like_text;

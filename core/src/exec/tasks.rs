@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use rayon::prelude::*;
 
 use super::folder::Folder;
 use super::images;
@@ -12,16 +11,24 @@ use super::options::Stage;
 use super::plan::{Piece, Plan};
 use super::progress::Progress;
 use super::receipt::{PartRead, Receipt};
+use super::work::{Finished, SUM, Work};
 use crate::read::Digest;
 use crate::resolve::Job;
-use crate::select::Spools;
+use crate::select::{Round, Selection, Spools, Summary};
+use crate::store::at_once;
 use crate::write::OutputSchema;
+
+/// Those that the output is made by, in order.
+pub fn stages_of(job: &Job) -> Vec<Stage> {
+    let rounds = Round::ALL.into_iter().filter(|round| job.spools() && round.is_needed(&job.recipe));
+    [Stage::Encode].into_iter().chain(rounds.map(Stage::Round)).chain([Stage::Write]).collect()
+}
 
 pub struct Tasks<'a> {
     pub job: &'a Job,
     pub plan: &'a Plan,
     pub folder: Folder,
-    progress: Arc<Progress>,
+    pub progress: Arc<Progress>,
     /// The tasks that this process has done or checked.
     sound: BTreeSet<(Stage, usize)>,
 }
@@ -31,40 +38,52 @@ impl<'a> Tasks<'a> {
         Self { job, plan, folder, progress, sound: BTreeSet::new() }
     }
 
-    /// The bytes that each task of a stage reads. The stage before it must be done.
+    pub fn work(&self) -> &Work {
+        &self.folder.work
+    }
+
+    /// The bytes that each task of a stage reads, or 0 where that is not known. The stages before it must be summed up.
     pub fn sizes(&self, stage: Stage) -> Result<Vec<u64>> {
         Ok(match stage {
-            Stage::Encode => (0..self.plan.units.len()).map(|unit| self.plan.bytes_of(unit)).collect(),
-            Stage::Select if self.job.spools() => vec![0],
+            Stage::Count | Stage::Encode => (0..self.plan.units.len()).map(|unit| self.plan.bytes_of(unit)).collect(),
+            Stage::Round(_) => vec![0; self.encoded()?.receipt.survey.stretches.len()],
             Stage::Write if self.job.spools() => {
-                self.selection()?.selection.slices.iter().map(|slice| slice.bytes).collect()
+                let assignments = self.selection()?.assignments;
+                assignments.iter().map(|task| task.slices.iter().map(|slice| slice.bytes).sum()).collect()
             }
             Stage::Write if self.encodes_again()? => self.sizes(Stage::Encode)?,
             _ => Vec::new(),
         })
     }
 
-    pub fn missing(&self, stage: Stage, tasks: usize) -> Vec<usize> {
-        (0..tasks).filter(|&task| !self.folder.is_done(stage, task)).collect()
+    /// All the tasks of a stage.
+    pub fn finished(&self, stage: Stage) -> Result<Vec<Arc<Finished>>> {
+        let tasks: Vec<usize> = (0..self.sizes(stage)?.len()).collect();
+        at_once(self.work().is_in_bucket(), &tasks, |task| self.work().finished(stage, *task))
     }
 
-    pub fn receipts(&self, stage: Stage) -> Result<Vec<Receipt>> {
-        (0..self.sizes(stage)?.len()).into_par_iter().map(|task| self.folder.receipt(stage, task)).collect()
+    /// The sum of the stage `encode`.
+    fn encoded(&self) -> Result<Arc<Finished>> {
+        self.work().finished(Stage::Encode, SUM)
     }
 
-    pub fn selection(&self) -> Result<Receipt> {
-        self.folder.receipt(Stage::Select, 0)
+    pub fn summary(&self, round: Round) -> Result<Summary> {
+        Ok(self.work().finished(Stage::Round(round), SUM)?.receipt.summary.clone())
+    }
+
+    pub fn selection(&self) -> Result<Selection> {
+        self.summary(Round::Order)?.finding()
     }
 
     /// Whether the write stage takes the place of the encode stage, to add the column of weights.
     pub fn encodes_again(&self) -> Result<bool> {
-        Ok(self.receipts(Stage::Encode)?.iter().any(|receipt| receipt.needs_weights))
+        Ok(self.encoded()?.receipt.needs_weights)
     }
 
     /// What is written, now that every record has been seen.
     pub fn final_schema(&self) -> Result<OutputSchema> {
         Ok(if self.job.spools() {
-            self.job.table.with_facts(&self.selection()?.seen.facts)
+            self.job.table.with_facts(&self.encoded()?.receipt.seen.facts)
         } else if self.encodes_again()? {
             self.job.table.clone()
         } else {
@@ -73,16 +92,16 @@ impl<'a> Tasks<'a> {
     }
 
     pub fn spools(&self) -> Result<Spools> {
-        let folders = (0..self.plan.units.len()).map(|unit| self.folder.task(Stage::Encode, unit));
-        Ok(Spools::open(folders.collect(), self.progress.clone())?)
+        let survey = self.encoded()?.receipt.survey.clone();
+        Ok(Spools::new(self.work().path.clone(), survey, self.job.saved_parts(), self.progress.clone()))
     }
 
-    /// For each unit, the lines of its file that lie before it. `receipts` are those of all units.
-    pub fn lines_before(&self, receipts: &[Receipt]) -> Vec<u64> {
+    /// For each unit, the lines of its file that lie before it. `tasks` have read all units.
+    pub fn lines_before(&self, tasks: &[Arc<Finished>]) -> Vec<u64> {
         let mut before = Vec::new();
         for (unit, pieces) in self.plan.units.iter().enumerate() {
             let goes_on = pieces[0].part > 0;
-            before.push(if goes_on { before[unit - 1] + receipts[unit - 1].parts[0].lines } else { 0 });
+            before.push(if goes_on { before[unit - 1] + tasks[unit - 1].receipt.parts[0].lines } else { 0 });
         }
         before
     }
@@ -92,48 +111,59 @@ impl<'a> Tasks<'a> {
     }
 
     /// Whether a task's input still has the bytes that the task read.
-    fn is_current(&self, stage: Stage, task: usize) -> bool {
-        let Ok(receipt) = self.folder.receipt(stage, task) else { return false };
-        let is_same = |(piece, read): (&Piece, &PartRead)| {
+    fn is_current(&self, task: usize, receipt: &Receipt) -> Result<bool> {
+        if receipt.parts.is_empty() {
+            return Ok(true);
+        }
+        let pieces: &[Piece] = self.plan.units.get(task).map_or(&[], |pieces| pieces);
+        for (piece, PartRead { part, stamp, digest, .. }) in pieces.iter().zip(&receipt.parts) {
             let file = &self.plan.files[piece.file];
-            let has_digest =
-                |digest| Digest::of(&file.source.path, read.part.bytes.clone()).is_ok_and(|now| now == digest);
-            file.parts[piece.part] == read.part
-                && (file.stamp.vouches_for(&read.stamp) || read.digest.is_none_or(has_digest))
-        };
-        let pieces = self.plan.units.get(task).map_or(&[][..], |pieces| pieces);
-        let has_same_images = || images::of_unit(self.job, self.plan, task).is_ok_and(|now| now == receipt.seen.images);
-        receipt.parts.is_empty()
-            || pieces.len() == receipt.parts.len()
-                && pieces.iter().zip(&receipt.parts).all(is_same)
-                && has_same_images()
-    }
-
-    /// Checks finished tasks that other processes have left. Returns whether any was damaged, or its input has changed.
-    pub fn discard_damaged(&mut self, stage: Stage, mut tasks: Vec<usize>) -> Result<bool> {
-        tasks.retain(|task| !self.sound.contains(&(stage, *task)) && self.folder.is_done(stage, *task));
-        let (current, outdated): (Vec<usize>, Vec<usize>) =
-            tasks.par_iter().partition(|task| self.is_current(stage, **task));
-        let (sound, mut damaged): (Vec<usize>, Vec<usize>) =
-            current.par_iter().partition(|task| self.folder.is_sound(stage, **task));
-        self.note_done(stage, &sound);
-        damaged.extend(outdated);
-        // The later stages may have used what is now set aside.
-        if !damaged.is_empty() {
-            for later in Stage::ALL.into_iter().filter(|later| *later > stage) {
-                self.folder.discard_stage(later)?;
+            let may_differ = digest.is_some() && !file.stamp.vouches_for(stamp);
+            if file.parts[piece.part] != *part
+                || may_differ && Some(Digest::of_stored(&file.source.file(), part.bytes.clone())?) != *digest
+            {
+                return Ok(false);
             }
         }
-        for task in &damaged {
-            self.folder.discard(stage, *task)?;
-        }
-        Ok(!damaged.is_empty())
+        let has_same_images = || images::of_unit(self.job, self.plan, task).is_ok_and(|now| now == receipt.seen.images);
+        Ok(pieces.len() == receipt.parts.len() && has_same_images())
     }
 
-    /// Fails if a task of any stage is damaged. Only such a task is then left to do.
-    pub fn check_all(&mut self) -> Result<()> {
-        for stage in [Stage::Encode, Stage::Select, Stage::Write] {
-            if self.discard_damaged(stage, (0..self.sizes(stage)?.len()).collect())? {
+    fn is_sound(&self, stage: Stage, task: usize) -> Result<bool> {
+        let Some(finished) = self.work().if_finished(stage, task)? else { return Ok(false) };
+        Ok(self.is_current(task, &finished.receipt)? && self.work().is_sound(&finished)?)
+    }
+
+    /// Checks these tasks, unless this process has. Returns those that were damaged, or whose input has changed.
+    pub fn discard_damaged(&mut self, stage: Stage, mut tasks: Vec<usize>) -> Result<BTreeSet<usize>> {
+        tasks.retain(|task| !self.sound.contains(&(stage, *task)));
+        let are_sound = at_once(self.work().is_in_bucket(), &tasks, |task| self.is_sound(stage, *task))?;
+        let mut damaged = BTreeSet::new();
+        for (task, is_sound) in tasks.into_iter().zip(are_sound) {
+            if is_sound {
+                self.sound.insert((stage, task))
+            } else {
+                damaged.insert(task)
+            };
+        }
+        if damaged.is_empty() {
+            return Ok(damaged);
+        }
+        // The later stages may have used what is now set aside.
+        for later in stages_of(self.job).into_iter().rev().take_while(|later| *later > stage) {
+            self.work().discard(later, &self.work().done(later)?)?;
+        }
+        damaged.insert(SUM);
+        self.work().discard(stage, &damaged)?;
+        self.sound.retain(|(of, task)| *of < stage || *of == stage && *task != SUM);
+        Ok(damaged)
+    }
+
+    /// Fails if a task of a stage before `end` is damaged. Only such a task is then left to do.
+    pub fn check_before(&mut self, end: Option<Stage>) -> Result<()> {
+        for stage in stages_of(self.job).into_iter().take_while(|stage| Some(*stage) != end) {
+            let tasks = (0..self.sizes(stage)?.len()).chain((stage != Stage::Write).then_some(SUM));
+            if !self.discard_damaged(stage, tasks.collect())?.is_empty() {
                 bail!(
                     "work of the stage `{}` was damaged or its input has changed, and it is set aside\n  help: run again from that stage",
                     stage.name()

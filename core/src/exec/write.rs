@@ -1,25 +1,21 @@
-//! The task of one slice of the picks: its rows from the spools to shards.
+//! The task of some slices of the picks: their rows to shards.
 
-use std::io;
 use std::sync::Mutex;
-use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 
 use super::blocks::RowBlock;
 use super::flow::Task;
-use super::folder::Draft;
 use super::progress::Progress;
 use super::receipt::Receipt;
 use super::sink::{EncodedBlock, Samples, Sink};
+use super::work::Draft;
 use crate::processor::{Column, Rows};
-use crate::select::{Pick, Spools};
+use crate::select::{RowBatch, RowFeed, Spools};
 use crate::threads::locked;
 
-const BATCH_BYTES: u64 = 256 << 10;
-
 pub struct WriteTask<'j> {
-    pub picks: Mutex<Box<dyn Iterator<Item = io::Result<Pick>> + Send>>,
+    pub feed: Mutex<RowFeed>,
     pub spools: &'j Spools,
     /// Of the rows in the spools.
     pub columns: &'j [Column],
@@ -29,31 +25,27 @@ pub struct WriteTask<'j> {
 }
 
 impl Task for WriteTask<'_> {
-    type Batch = Vec<Pick>;
+    type Batch = RowBatch;
     type Processed = Samples;
     type Block = RowBlock;
     type Encoded = EncodedBlock;
 
-    fn read(&self) -> Result<Option<(Vec<Pick>, usize)>> {
+    fn read(&self) -> Result<Option<(RowBatch, usize)>> {
         self.progress.go_on()?;
-        let (mut picks, mut batch, mut bytes) = (locked(&self.picks), Vec::new(), 0);
-        while bytes < BATCH_BYTES
-            && let Some(pick) = picks.next().transpose()?
-        {
-            bytes += pick.bytes;
-            batch.push(pick);
-        }
-        self.progress.done.fetch_add(bytes, Ordering::Relaxed);
-        Ok((!batch.is_empty()).then_some((batch, bytes as usize)))
+        let Some(batch) = locked(&self.feed).next_batch()? else { return Ok(None) };
+        let bytes = batch.size();
+        self.progress.add(bytes as u64);
+        Ok(Some((batch, bytes)))
     }
 
-    fn process(&self, picks: Vec<Pick>) -> Result<Samples> {
+    fn process(&self, mut batch: RowBatch) -> Result<Samples> {
         let mut rows = Rows::new(self.columns);
-        self.spools.reader().fetch(&picks, &mut rows)?;
-        let mut samples = Samples::new(rows, |row| picks[row].input as usize);
-        for pick in &picks {
-            samples.count_records(pick.input as usize, pick.counts_record);
+        batch.decode(self.spools, &mut rows)?;
+        let mut samples = Samples::new(rows, |row| batch.picks[row].input as usize);
+        for pick in &batch.picks {
+            samples.count_records(pick.input as usize, pick.counts_record.into());
         }
+        samples.slice = batch.slice;
         Ok(samples)
     }
 
@@ -73,6 +65,6 @@ impl Task for WriteTask<'_> {
         outcome?;
         let written = self.sink.finish()?;
         let files = written.shards.concat();
-        self.draft.seal(&Receipt { written: Some(written), ..Receipt::default() }, files)
+        self.draft.seal(Receipt { written: Some(written), ..Receipt::default() }, files)
     }
 }

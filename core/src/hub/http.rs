@@ -98,6 +98,11 @@ pub fn retrying<T>(patience: Patience, mut attempt: impl FnMut() -> Result<T, Fa
     }
 }
 
+#[expect(deprecated, reason = "the other provider adds minutes to the build")]
+pub fn cryptography() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
 pub fn header<'r>(response: &'r Response<Body>, name: &str) -> Option<&'r str> {
     response.headers().get(name)?.to_str().ok()
 }
@@ -117,11 +122,10 @@ pub struct Client {
 }
 
 impl Client {
-    #[expect(deprecated, reason = "the other provider adds minutes to the build")]
     pub fn new(settings: Settings) -> Self {
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+            .unversioned_rustls_crypto_provider(Arc::new(cryptography()));
         let config = Agent::config_builder()
             .tls_config(tls.build())
             .http_status_as_error(false)

@@ -6,6 +6,8 @@ mod download;
 mod http;
 mod settings;
 
+pub(crate) use http::cryptography;
+
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 

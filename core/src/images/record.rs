@@ -14,6 +14,7 @@ use super::vision::{Expansion, Vision};
 use super::{Size, fields};
 use crate::processor::{Record, Reject, Value, field, object};
 use crate::read::BYTES;
+use crate::store::{is_in_bucket, path_from};
 
 /// The field in which steps find each image's path, size and tokens.
 pub const IMAGE_INFO: &str = "image_info";
@@ -110,7 +111,13 @@ impl ImageReader {
         let (path, read) = match source {
             Source::Base64(text) => (None, self.of_base64(text)),
             Source::Path(name) => {
-                let path = self.root.as_deref().unwrap_or(folder).join(name);
+                let path = path_from(self.root.as_deref().unwrap_or(folder), name);
+                if is_in_bucket(&path) {
+                    let problem =
+                        format!("the image {} is in a bucket, where a trainer cannot open it", path.display());
+                    return Err(Reject::malformed("image_unreadable", problem)
+                        .help("copy the images to a disk and set the input's `image_root`, or keep their bytes in the records"));
+                }
                 let path = std::path::absolute(&path).unwrap_or(path);
                 (Some(path.to_string_lossy().into_owned()), self.of_file(&path))
             }

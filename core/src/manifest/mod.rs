@@ -1,26 +1,27 @@
 //! `manifest.json`: what an output was made from, and what it holds. It has no clock time and no host name.
 
+mod files;
 mod identity;
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, BufReader};
+use std::io;
 use std::path::{Component, Path};
 
 use anyhow::{Context, Result, bail, ensure};
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::config::{OutputFormat, Target};
 use crate::lengths::LengthSummary;
 use crate::processor::{KeptField, Reject, Verdict};
+use crate::store;
+pub use files::FileHash;
 pub use identity::{Fingerprints, Identity, InputFingerprint};
 
 pub const FORMAT_VERSION: u32 = 1;
 /// Goes up whenever some recipe gives other bytes than before. `tests/released/results.txt` holds it to that.
-pub const RESULTS_VERSION: u32 = 4;
+pub const RESULTS_VERSION: u32 = 5;
 pub const MANIFEST: &str = "manifest.json";
 pub const REJECTS: &str = "rejects.jsonl";
 pub const REPORT: &str = "report.html";
@@ -58,23 +59,6 @@ pub(crate) fn is_inside(path: impl AsRef<Path>) -> bool {
 /// Hashes are XXH3-128, in hexadecimal.
 pub fn hash(bytes: impl AsRef<[u8]>) -> String {
     format!("{:032x}", xxh3_128(bytes.as_ref()))
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct FileHash {
-    pub path: String,
-    pub bytes: u64,
-    pub hash: String,
-}
-
-impl FileHash {
-    pub(crate) fn of(file: &Path, name: impl Into<String>) -> Result<Self> {
-        let mut hasher = Xxh3Default::new();
-        let read =
-            File::open(file).and_then(|file| io::copy(&mut BufReader::with_capacity(1 << 17, file), &mut hasher));
-        let bytes = read.with_context(|| format!("cannot read {}", file.display()))?;
-        Ok(Self { path: name.into(), bytes, hash: format!("{:032x}", hasher.digest128()) })
-    }
 }
 
 /// `read` = `kept` + `dropped` + `rejected`. Each is counted where it happens, `kept` as rows are written.
@@ -241,8 +225,9 @@ pub struct Manifest {
 
 impl Manifest {
     pub fn load(folder: &Path) -> Result<Self> {
+        store::check_address(&folder.to_string_lossy())?;
         let path = folder.join(MANIFEST);
-        let text = std::fs::read(&path)
+        let text = store::read(&path)
             .with_context(|| format!("{} is no finished output: cannot read its {MANIFEST}", folder.display()))?;
         let not_ours = || format!("{} is not a manifest of ours", path.display());
         let json: Value = serde_json::from_slice(&text).with_context(not_ours)?;
@@ -264,23 +249,13 @@ impl Manifest {
     }
 
     /// Whether a folder is an output of ours, of any version.
-    pub fn is_in(folder: &Path) -> bool {
-        let json =
-            std::fs::read(folder.join(MANIFEST)).ok().and_then(|text| serde_json::from_slice::<Value>(&text).ok());
-        json.is_some_and(|json| json["format_version"].is_u64() && json["fingerprints"].is_object())
+    pub fn is_in(folder: &Path) -> io::Result<bool> {
+        let json: Value = serde_json::from_slice(&store::read(&folder.join(MANIFEST))?).unwrap_or_default();
+        Ok(json["format_version"].is_u64() && json["fingerprints"].is_object())
     }
 
     pub fn shards(&self, split: &str) -> impl Iterator<Item = &str> {
         self.splits.get(split).into_iter().flat_map(|split| &split.shards).map(String::as_str)
-    }
-
-    /// What is wrong with each file that is missing or does not match its hash.
-    pub fn verify(&self, folder: &Path) -> Vec<String> {
-        let problem = |file: &FileHash| match FileHash::of(&folder.join(&file.path), &file.path) {
-            Ok(found) => (found != *file).then(|| format!("{} does not match its hash", file.path)),
-            Err(_) => Some(format!("{} is missing", file.path)),
-        };
-        self.files.par_iter().filter_map(problem).collect()
     }
 
     /// The names in `output.keep`.

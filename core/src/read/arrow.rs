@@ -1,7 +1,7 @@
 //! Arrow IPC, as a stream (which `save_to_disk` writes) or as a file (Feather).
 
 use std::collections::{HashMap, VecDeque};
-use std::io::{Read, Seek, SeekFrom};
+use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -67,9 +67,8 @@ fn damaged(error: impl std::fmt::Display) -> anyhow::Error {
 
 impl Reader {
     fn new(source: &Source, request: &Request) -> Result<Self> {
-        let mut file = stream::seekable(source)?;
-        let length = file.seek(SeekFrom::End(0))?;
-        let file = Stretch::whole(file, length);
+        let file = stream::seekable(source, request)?;
+        let (length, file) = (file.size(), Stretch::whole(file));
         let (start, end) = (bytes_at(&file, 0, 6)?, bytes_at(&file, length.saturating_sub(10), 10)?);
         let is_stream = start[..] != *b"ARROW1";
         let (schema, mut offsets): (_, VecDeque<u64>) = if is_stream {

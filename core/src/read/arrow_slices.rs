@@ -7,10 +7,8 @@
 //! ```
 
 use std::collections::{HashMap, VecDeque};
-use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, Read};
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
 use arrow_array::{Array, ArrayRef, RecordBatch, make_array};
@@ -19,7 +17,7 @@ use arrow_data::{ArrayData, ByteView, MAX_INLINE_VIEW_LEN};
 use arrow_ipc::CompressionType;
 use arrow_schema::{DataType, Field, SchemaRef};
 
-use crate::threads::locked;
+use crate::store::Mirror;
 
 /// A smaller batch is left to the library.
 const LARGE_BYTES: u64 = 16 << 20;
@@ -29,13 +27,13 @@ const DAMAGED: &str = "the file is damaged";
 /// Some bytes of a file that others read too.
 #[derive(Clone)]
 pub struct Stretch {
-    file: Arc<Mutex<File>>,
+    file: Mirror,
     bytes: Range<u64>,
 }
 
 impl Stretch {
-    pub fn whole(file: File, length: u64) -> Self {
-        Self { file: Arc::new(Mutex::new(file)), bytes: 0..length }
+    pub fn whole(file: Mirror) -> Self {
+        Self { bytes: 0..file.size(), file }
     }
 
     /// None if that does not lie inside.
@@ -48,9 +46,7 @@ impl Stretch {
 
 impl Read for Stretch {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut file = locked(&self.file);
-        file.seek(SeekFrom::Start(self.bytes.start))?;
-        let count = file.by_ref().take(self.bytes.end - self.bytes.start).read(buffer)?;
+        let count = self.file.at(self.bytes.start).take(self.bytes.end - self.bytes.start).read(buffer)?;
         self.bytes.start += count as u64;
         Ok(count)
     }

@@ -8,15 +8,16 @@
 //! a part           [---------)          its share is blocks 2 and 3, and it has also seen some of block 1
 //! ```
 
-use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
+
+use crate::store::{Pace, StoredFile};
 
 const BLOCK: u64 = 256 << 10;
 
@@ -32,9 +33,13 @@ pub struct Digest {
 impl Digest {
     /// Reads a stretch of a file for its hash alone.
     pub fn of(file: &Path, part: Range<u64>) -> Result<Self> {
+        Self::of_stored(&StoredFile::at(file)?, part)
+    }
+
+    pub(crate) fn of_stored(file: &StoredFile, part: Range<u64>) -> Result<Self> {
         const AT_ONCE: u64 = 64 * BLOCK;
         let starts: Vec<u64> = (part.start..part.end).step_by(AT_ONCE as usize).collect();
-        let hash = |start: &u64| PartHasher::new(file, *start..part.end.min(start + AT_ONCE)).finish();
+        let hash = |start: &u64| PartHasher::new(file.clone(), *start..part.end.min(start + AT_ONCE)).finish();
         let digests: Vec<Self> = starts.par_iter().map(hash).collect::<Result<_>>()?;
         Ok(Self { share: Self::sum(&digests), before: digests.first().map_or(0, |first| first.before) })
     }
@@ -50,7 +55,7 @@ impl Digest {
 }
 
 pub struct PartHasher {
-    file: PathBuf,
+    file: StoredFile,
     part: Range<u64>,
     /// The offset of the next byte to hash.
     at: u64,
@@ -59,10 +64,10 @@ pub struct PartHasher {
 }
 
 impl PartHasher {
-    pub fn new(file: &Path, part: Range<u64>) -> Self {
+    pub(crate) fn new(file: StoredFile, part: Range<u64>) -> Self {
         let first = part.start / BLOCK;
         let (at, block) = (first * BLOCK, Xxh3::with_seed(first));
-        Self { file: file.to_owned(), part, at, block, digest: Digest::default() }
+        Self { file, part, at, block, digest: Digest::default() }
     }
 
     /// Takes the bytes that a reader has found at `offset`.
@@ -71,13 +76,18 @@ impl PartHasher {
         self.write_all(bytes)
     }
 
+    /// The bytes that it has yet to take.
+    pub(super) fn rest(&self) -> Range<u64> {
+        self.at..self.part.end.next_multiple_of(BLOCK).max(self.at)
+    }
+
+    /// Takes the bytes that come next.
+    pub(super) fn copy(&mut self, bytes: impl Read) -> io::Result<()> {
+        io::copy(&mut BufReader::with_capacity(1 << 16, bytes), self).map(drop)
+    }
+
     fn catch_up(&mut self, offset: u64) -> io::Result<()> {
-        if self.at < offset {
-            let mut file = File::open(&self.file)?;
-            file.seek(SeekFrom::Start(self.at))?;
-            io::copy(&mut BufReader::with_capacity(1 << 16, file.take(offset - self.at)), self)?;
-        }
-        Ok(())
+        if self.at < offset { self.copy(self.file.open(self.at..offset, Pace::Full)?) } else { Ok(()) }
     }
 
     fn end_block(&mut self) {
@@ -92,8 +102,8 @@ impl PartHasher {
 
     /// Reads whatever no reader has shown it.
     pub fn finish(&mut self) -> Result<Digest> {
-        let caught_up = self.catch_up(self.part.end.next_multiple_of(BLOCK));
-        caught_up.with_context(|| format!("cannot read {}", self.file.display()))?;
+        let caught_up = self.catch_up(self.rest().end);
+        caught_up.with_context(|| format!("cannot read {}", self.file.path.display()))?;
         if !self.at.is_multiple_of(BLOCK) {
             self.end_block();
         }
@@ -135,7 +145,7 @@ mod tests {
         for cuts in [vec![0, end], vec![0, BLOCK, end], vec![0, 5, 9, BLOCK + 1, end - 1, end]] {
             let mut digests = Vec::new();
             for pair in cuts.windows(2) {
-                let mut hasher = PartHasher::new(file.path(), pair[0]..pair[1]);
+                let mut hasher = PartHasher::new(StoredFile::at(file.path()).unwrap(), pair[0]..pair[1]);
                 hasher.see(pair[0], &bytes[pair[0] as usize..pair[1] as usize]).unwrap();
                 digests.push(hasher.finish().unwrap());
                 assert_eq!(digests.last(), Some(&Digest::of(file.path(), pair[0]..pair[1]).unwrap()));

@@ -35,3 +35,4 @@ pub(crate) use numbered::{FileNumber, NumberedBatch, NumberedBatches, batches, e
 pub(crate) use source::any_path;
 pub use source::{ColumnFilter, Cut, KeysBeside, Part, Request, Source};
 pub(crate) use stream::unpacked;
+pub(crate) use walk::canonical;

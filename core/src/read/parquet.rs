@@ -1,4 +1,4 @@
-use std::fs::File;
+use std::io::BufReader;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -6,15 +6,42 @@ use std::sync::atomic::Ordering;
 use anyhow::{Context, Result};
 use arrow_array::RecordBatch;
 use arrow_schema::{DataType, FieldRef, Fields, Schema};
+use bytes::Bytes;
 use itertools::Itertools;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
+use parquet::file::reader::{ChunkReader, Length};
 
 use super::batch::{BATCH_BYTES, Batches};
 use super::columns::{Columns, FileColumns};
 use super::source::{Cut, Part, Request, Source};
 use super::stream;
+use crate::store::Mirror;
+
+impl Length for Mirror {
+    fn len(&self) -> u64 {
+        self.size()
+    }
+}
+
+impl ChunkReader for Mirror {
+    type T = BufReader<Self>;
+
+    fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
+        Ok(BufReader::new(self.at(start)))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
+        // A damaged file can ask for any length.
+        if length as u64 > self.size().saturating_sub(start) {
+            return Err(std::io::Error::from(std::io::ErrorKind::UnexpectedEof).into());
+        }
+        let mut bytes = vec![0; length];
+        self.read_exact_at(start, &mut bytes)?;
+        Ok(bytes.into())
+    }
+}
 
 /// As views, the rows that share a value of a dictionary do not each get a copy.
 fn with_views(field: &FieldRef) -> FieldRef {
@@ -29,8 +56,10 @@ fn with_views(field: &FieldRef) -> FieldRef {
     Arc::new(field.as_ref().clone().with_data_type(data_type))
 }
 
-fn builder(source: &Source) -> Result<ParquetRecordBatchReaderBuilder<File>> {
-    let file = stream::seekable(source)?;
+fn builder(source: &Source, request: &Request) -> Result<ParquetRecordBatchReaderBuilder<Mirror>> {
+    let file = stream::seekable(source, request)?;
+    // Here, so that a failed request is not blamed on the file.
+    file.fetch(file.size().saturating_sub(8)..file.size())?;
     let own =
         ArrowReaderMetadata::load(&file, ArrowReaderOptions::new()).context("it is not Parquet, or it is cut short")?;
     let fields: Fields = own.schema().fields().iter().map(with_views).collect();
@@ -50,7 +79,7 @@ fn unpacked_size(group: &RowGroupMetaData) -> i64 {
 
 /// Cuts before the first row group after each multiple of `size`.
 pub fn parts(source: &Source, bytes: u64, size: u64) -> Result<Vec<Part>> {
-    let builder = builder(source)?;
+    let builder = builder(source, &Request::default())?;
     let groups = builder.metadata().row_groups();
     let (mut parts, mut start, mut first_group) = (Vec::new(), 0, 0);
     for (index, group) in groups.iter().enumerate().skip(1) {
@@ -66,11 +95,14 @@ pub fn parts(source: &Source, bytes: u64, size: u64) -> Result<Vec<Part>> {
 }
 
 pub fn rows_in(source: &Source, groups: Range<usize>) -> Result<u64> {
-    Ok(builder(source)?.metadata().row_groups()[groups].iter().map(|group| group.num_rows() as u64).sum())
+    Ok(builder(source, &Request::default())?.metadata().row_groups()[groups]
+        .iter()
+        .map(|group| group.num_rows() as u64)
+        .sum())
 }
 
 pub fn open(source: &Source, request: &Request) -> Result<Batches> {
-    let builder = builder(source)?;
+    let builder = builder(source, request)?;
     let all = builder.metadata().row_groups();
     let groups = if let Cut::RowGroups(groups) = request.cut() { groups.clone() } else { 0..all.len() };
     let per_row = |size: fn(&_) -> i64| {

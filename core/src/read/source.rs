@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::digest::PartHasher;
 use crate::config::InputFormat;
+use crate::store::{StoredFile, Version};
 use crate::threads::locked;
 
 /// One file of an input.
@@ -17,6 +18,8 @@ use crate::threads::locked;
 pub struct Source {
     #[serde(with = "any_path")]
     pub path: PathBuf,
+    /// Of an object, as it was listed.
+    pub version: Option<Version>,
     /// As the recipe spells it, so that it is the same from any folder.
     pub name: String,
     pub format: InputFormat,
@@ -28,6 +31,10 @@ pub struct Source {
 }
 
 impl Source {
+    pub(crate) fn file(&self) -> StoredFile {
+        StoredFile { path: self.path.clone(), version: self.version.clone() }
+    }
+
     pub(crate) fn is_stand_in(&self) -> bool {
         self.name.starts_with('<') && !self.path.ends_with(&self.name)
     }

@@ -1,7 +1,6 @@
 //! A file as a stream of UTF-8, and that stream in chunks of whole lines.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -13,6 +12,7 @@ use super::batch::{BATCH_BYTES, LARGEST_RECORD, too_large};
 use super::source::{Cut, Part, Request, Source};
 use crate::decode::decoded;
 use crate::processor::Reject;
+use crate::store::{Mirror, Pace, at_once};
 use crate::threads::locked;
 
 pub const BOM: &[u8] = "\u{FEFF}".as_bytes();
@@ -38,16 +38,28 @@ pub fn compression(name: &str) -> (Compression, String) {
     }
 }
 
+/// A failure of the disk or the network, which says nothing about the data.
+#[derive(Debug)]
+struct NotRead(io::Error);
+
+impl std::fmt::Display for NotRead {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for NotRead {}
+
 /// Tells a request what is read from disk.
 struct Watched {
-    file: io::Take<File>,
+    file: Box<dyn Read + Send>,
     offset: u64,
     request: Request,
 }
 
 impl Read for Watched {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.file.read(buffer)?;
+        let count = self.file.read(buffer).map_err(|error| io::Error::new(error.kind(), NotRead(error)))?;
         if let Some(hasher) = &self.request.hasher {
             locked(hasher).see(self.offset, &buffer[..count])?;
         }
@@ -62,9 +74,10 @@ struct Unpacked<R>(R);
 
 impl<R: Read> Read for Unpacked<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0
-            .read(buffer)
-            .map_err(|error| io::Error::other(format!("the compressed data is cut short or corrupt ({error})")))
+        self.0.read(buffer).map_err(|error| match error.downcast::<NotRead>() {
+            Ok(NotRead(error)) => error,
+            Err(error) => io::Error::other(format!("the compressed data is cut short or corrupt ({error})")),
+        })
     }
 }
 
@@ -93,9 +106,9 @@ impl<R: Read> Read for GzipMembers<R> {
 
 pub fn bytes(source: &Source, request: &Request) -> Result<Box<dyn Read + Send>> {
     let range = request.part.as_ref().map_or(0..u64::MAX, |part| part.bytes.clone());
-    let mut file = File::open(&source.path)?;
-    file.seek(SeekFrom::Start(range.start))?;
-    let file = Watched { file: file.take(range.end - range.start), offset: range.start, request: request.clone() };
+    // Only a task hashes, and only a task is sure to read to the end.
+    let pace = if request.hasher.is_some() { Pace::Full } else { Pace::Peek };
+    let file = Watched { offset: range.start, file: source.file().open(range, pace)?, request: request.clone() };
     unpacked(file, &source.name)
 }
 
@@ -118,18 +131,22 @@ pub fn unpacked(file: impl Read + Send + 'static, name: &str) -> Result<Box<dyn 
 }
 
 /// The file itself or, if it is compressed, an unpacked copy, for formats that seek.
-pub fn seekable(source: &Source) -> Result<File> {
-    let (mut file, mut start) = (File::open(&source.path)?, Vec::new());
-    file.by_ref().take(4).read_to_end(&mut start)?;
+pub fn seekable(source: &Source, request: &Request) -> Result<Mirror> {
     // In pandas' `df.parquet.gzip`, only the pages inside are compressed.
-    if compression(&source.name).0 == Compression::None || start == b"PAR1" {
-        file.rewind()?;
-        return Ok(file);
+    if compression(&source.name).0 != Compression::None && source.file().read(0..4)? != b"PAR1" {
+        let mut copy = tempfile::tempfile()?;
+        io::copy(&mut bytes(source, &Request { hasher: request.hasher.clone(), ..Request::default() })?, &mut copy)?;
+        return Ok(Mirror::of_file(copy)?);
     }
-    let mut copy = tempfile::tempfile()?;
-    io::copy(&mut bytes(source, &Request::default())?, &mut copy)?;
-    copy.rewind()?;
-    Ok(copy)
+    let file = Mirror::new(source.file())?;
+    // One download serves both the hash and the reader.
+    if let (Some(hasher), Some(_)) = (&request.hasher, &source.version) {
+        let mut hasher = locked(hasher);
+        let rest = hasher.rest();
+        file.fetch(rest.clone())?;
+        hasher.copy(file.at(rest.start).take(rest.end - rest.start))?;
+    }
+    Ok(file)
 }
 
 pub fn text(source: &Source, request: &Request) -> Result<Box<dyn Read + Send>> {
@@ -139,29 +156,44 @@ pub fn text(source: &Source, request: &Request) -> Result<Box<dyn Read + Send>> 
 
 /// Whether the bytes on disk are the bytes that are read, so that reading can start in the middle.
 pub fn is_plain(source: &Source) -> Result<bool> {
-    let mut start = Vec::new();
-    File::open(&source.path)?.take(3).read_to_end(&mut start)?;
-    let is_utf16 = Encoding::for_bom(&start).is_some_and(|(encoding, _)| encoding != encoding_rs::UTF_8);
-    Ok(compression(&source.name).0 == Compression::None && source.encoding.is_none() && !is_utf16)
+    if compression(&source.name).0 != Compression::None || source.encoding.is_some() {
+        return Ok(false);
+    }
+    Ok(Encoding::for_bom(&source.file().read(0..3)?).is_none_or(|(encoding, _)| encoding == encoding_rs::UTF_8))
 }
 
 /// Cuts at the first line break after each multiple of `size`. It reads only those lines.
 pub fn cut_at_lines(source: &Source, bytes: u64, size: u64) -> Result<Vec<Part>> {
-    let mut file = BufReader::new(File::open(&source.path)?);
+    let (file, aims): (_, Vec<u64>) = (source.file(), (size..bytes).step_by(size as usize).collect());
+    // Each search stops at the next aim, so that a long line is read once.
+    let line_end = |aim: &u64| {
+        let (mut window, mut end) = (BufReader::new(file.open(*aim..aim + size, Pace::Peek)?), *aim);
+        while let buffer @ [_, ..] = window.fill_buf()? {
+            if let Some(newline) = memchr::memchr(b'\n', buffer) {
+                return Ok(Some(end + newline as u64 + 1));
+            }
+            let length = buffer.len();
+            window.consume(length);
+            end += length as u64;
+        }
+        io::Result::Ok(None)
+    };
     let (mut parts, mut start) = (Vec::new(), 0);
-    while start < bytes {
-        let aim = (start / size + 1) * size;
-        file.seek(SeekFrom::Start(aim))?;
-        let end = bytes.min(aim + file.skip_until(b'\n')? as u64);
-        parts.push(Part { bytes: start..end, cut: Cut::Lines });
-        start = end;
+    for (aim, end) in aims.iter().zip(at_once(file.version.is_some(), &aims, line_end)?) {
+        if let Some(end) = end.filter(|_| *aim > start) {
+            parts.push(Part { bytes: start..end, cut: Cut::Lines });
+            start = end;
+        }
+    }
+    if start < bytes {
+        parts.push(Part { bytes: start..bytes, cut: Cut::Lines });
     }
     Ok(parts)
 }
 
 pub fn lines_in(source: &Source, part: &Part) -> Result<u64> {
-    let request = Request { part: Some(part.clone()), ..Request::default() };
-    let (mut file, mut lines) = (BufReader::with_capacity(BATCH_BYTES, bytes(source, &request)?), 0);
+    let file = source.file().open(part.bytes.clone(), Pace::Full)?;
+    let (mut file, mut lines) = (BufReader::with_capacity(BATCH_BYTES, file), 0);
     while let buffer @ [_, ..] = file.fill_buf()? {
         lines += count_lines(buffer);
         let length = buffer.len();

@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 use glob::{MatchOptions, Pattern};
 use walkdir::{DirEntry, WalkDir};
 
-use crate::manifest::Manifest;
+use crate::manifest::{MANIFEST, Manifest};
+use crate::store::{Object, Version, at_once, is_in_bucket};
 
 const OPTIONS: MatchOptions =
     MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
@@ -18,6 +19,8 @@ pub struct FoundFile {
     /// From the folder, with `/` between its parts.
     pub name: String,
     pub path: PathBuf,
+    /// Of an object that was listed.
+    pub version: Option<Version>,
 }
 
 #[derive(Default)]
@@ -42,13 +45,48 @@ fn name_from(folder: &Path, path: &Path) -> String {
     path.strip_prefix(folder).unwrap_or(path).iter().map(spelled).collect::<Vec<_>>().join("/")
 }
 
+/// The one path that all ways to a file have in common. None if there is no such file on disk.
+pub fn canonical(path: &Path) -> Option<PathBuf> {
+    if is_in_bucket(path) { Some(path.to_owned()) } else { path.canonicalize().ok() }
+}
+
 /// `output` is canonical.
 pub fn is_in(output: Option<&Path>, path: &Path) -> bool {
-    output.is_some_and(|output| path.canonicalize().is_ok_and(|path| path.starts_with(output)))
+    output.is_some_and(|output| canonical(path).is_some_and(|path| path.starts_with(output)))
 }
 
 /// Nothing under `output`, or under another output of ours below `folder`, is found.
 pub fn walk(folder: &Path, pattern: &str, output: Option<&Path>) -> Result<Walked> {
+    if is_in_bucket(folder) { in_bucket(folder, pattern, output) } else { on_disk(folder, pattern, output) }
+}
+
+fn in_bucket(folder: &Path, pattern: &str, output: Option<&Path>) -> Result<Walked> {
+    let whole = Pattern::new(pattern)?;
+    let listed = Object::at(folder).and_then(|prefix| prefix.list(pattern.contains('/') || pattern.contains("**")));
+    let mut listed = listed.with_context(|| format!("cannot list {}", folder.display()))?;
+    listed.retain(|file| !is_in(output, &folder.join(&file.name)));
+
+    let with_manifest = listed.iter().filter_map(|file| file.name.strip_suffix(MANIFEST)?.strip_suffix('/'));
+    let with_manifest: Vec<String> = with_manifest.map(String::from).collect();
+    let is_output = at_once(true, &with_manifest, |name| Manifest::is_in(&folder.join(name)))?;
+    let outputs = with_manifest.iter().zip(is_output).filter_map(|(name, is_output)| is_output.then_some(name));
+    let outputs: HashSet<&Path> = outputs.map(Path::new).collect();
+
+    let mut walked = Walked::default();
+    for file in listed.into_iter().filter(|file| whole.matches_with(&file.name, OPTIONS)) {
+        match Path::new(&file.name).ancestors().find(|above| outputs.contains(above)) {
+            Some(earlier) => walked.passed_over.push(format!("{} (an earlier output)", earlier.display())),
+            None => {
+                let path = folder.join(&file.name);
+                walked.files.push(FoundFile { name: file.name, path, version: Some(file.version) });
+            }
+        }
+    }
+    walked.passed_over.dedup();
+    Ok(walked)
+}
+
+fn on_disk(folder: &Path, pattern: &str, output: Option<&Path>) -> Result<Walked> {
     let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
     let whole = Pattern::new(pattern)?;
     // Up to a `**`, each part of the pattern is for one depth.
@@ -67,7 +105,7 @@ pub fn walk(folder: &Path, pattern: &str, output: Option<&Path>) -> Result<Walke
         if !fits || is_in(output, entry.path()) {
             return false;
         }
-        if entry.depth() < deepest && entry.file_type().is_dir() && Manifest::is_in(entry.path()) {
+        if entry.depth() < deepest && entry.file_type().is_dir() && Manifest::is_in(entry.path()).unwrap_or(false) {
             outputs.push(format!("{} (an earlier output)", name_from(folder, entry.path())));
             return false;
         }
@@ -91,7 +129,11 @@ pub fn walk(folder: &Path, pattern: &str, output: Option<&Path>) -> Result<Walke
         };
         let name = name_from(folder, &path);
         if whole.matches_with(&name, OPTIONS) {
-            walked.files.push(FoundFile { name, path: path.strip_prefix(".").unwrap_or(&path).to_owned() });
+            walked.files.push(FoundFile {
+                name,
+                path: path.strip_prefix(".").unwrap_or(&path).to_owned(),
+                version: None,
+            });
         }
     }
     keep_each_file_once(folder, &mut walked)?;

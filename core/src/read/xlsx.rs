@@ -1,6 +1,5 @@
 //! Excel workbooks. Each cell becomes the text that a CSV of its sheet would hold, with dates in ISO form.
 
-use std::fs::File;
 use std::io::BufReader;
 use std::sync::mpsc::{SyncSender, sync_channel};
 
@@ -13,11 +12,12 @@ use super::stream;
 use super::table::{self, Row};
 use crate::config::nearest;
 use crate::processor::catch_panic;
+use crate::store::Mirror;
 
-type Workbook = Xlsx<BufReader<File>>;
+type Workbook = Xlsx<BufReader<Mirror>>;
 
-pub fn open(source: &Source, _: &Request) -> Result<Batches> {
-    let mut workbook = Xlsx::new(BufReader::new(stream::seekable(source)?))
+pub fn open(source: &Source, request: &Request) -> Result<Batches> {
+    let mut workbook = Xlsx::new(BufReader::new(stream::seekable(source, request)?))
         .context("it is not an xlsx workbook, or it is cut short")?;
     let Some(sheet) = choose_sheet(&mut workbook, source.sheet.as_deref())? else {
         return Ok(Box::new(std::iter::empty()));

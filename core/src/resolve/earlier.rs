@@ -8,7 +8,8 @@ use serde::Deserialize;
 
 use crate::config::{Dedup, Recipe, RecipeError};
 use crate::manifest::{FileHash, Manifest, hash};
-use crate::select::{INDEX_FOLDER, INDEX_VERSION, index_parts};
+use crate::read::canonical;
+use crate::select::{INDEX_FOLDER, INDEX_VERSION, SavedPart, index_parts};
 
 pub struct Earlier {
     /// As the recipe spells it.
@@ -42,7 +43,7 @@ impl Earlier {
         let folder = recipe.resolve(name);
         let mut manifest = Manifest::load(&folder)?;
         ensure!(
-            recipe.resolve(&recipe.output.path).canonicalize().ok() != Some(folder.canonicalize()?),
+            canonical(&recipe.resolve(&recipe.output.path)) != canonical(&folder),
             "{name} is this run's own output, whose records would be lost with it\n  help: write to another folder"
         );
         match manifest.dedup_index_version {
@@ -65,11 +66,7 @@ impl Earlier {
         FileHash { path: self.name.clone(), bytes, hash }
     }
 
-    /// Once they are found to be sound.
-    pub fn parts(&self) -> Result<Vec<PathBuf>> {
-        if let Some(problem) = self.manifest.verify(&self.folder).first() {
-            bail!("the index of {} is damaged: {problem}\n  help: run its recipe again, with --overwrite", self.name);
-        }
-        Ok(index_parts(&self.folder, &self.manifest.files))
+    pub fn parts(&self) -> Vec<SavedPart> {
+        index_parts(&self.name, &self.folder, &self.manifest.files)
     }
 }

@@ -41,6 +41,7 @@ pub fn check_can_pack(recipe: &Recipe, vision: &Vision, config: &serde_json::Val
 pub fn image_settings(recipe: &Recipe, vision: &Vision) -> ImageSettings {
     let keys = recipe.tokenizer.as_ref().filter(|keys| !recipe.origin.stand_ins.contains_key(&keys.path));
     let model = keys.map(|keys| match recipe.resolve(&keys.path).canonicalize() {
+        _ if let Some(sent) = recipe.origin.sent.get(&keys.path) => sent.home.to_string_lossy().into_owned(),
         Ok(path) => path.ancestors().find(|folder| folder.is_dir()).unwrap_or(&path).to_string_lossy().into_owned(),
         Err(_) => keys.path.clone(),
     });

@@ -1,5 +1,7 @@
 //! A recipe with everything that it names loaded and checked. Nothing is written.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use anyhow::{Result, bail, ensure};
@@ -18,7 +20,7 @@ use crate::manifest::{FileHash, Fingerprints, Identity, InputFingerprint, Manife
 use crate::pack::isolation;
 use crate::processor::Kind;
 use crate::registry::{Registry, is_script};
-use crate::select::ContaminationIndex;
+use crate::select::{ContaminationIndex, SavedPart};
 use crate::steps::{Declared, make_all};
 use crate::targets::{Advice, Rendering, images, output_schema, trainer};
 use crate::tokenizer::Tokenizer;
@@ -33,6 +35,8 @@ pub struct Job {
     evaluation: OnceLock<ContaminationIndex>,
     pub(crate) earlier: Vec<Earlier>,
     plugins: Vec<FileHash>,
+    /// The file that each of the recipe's `plugins` has come to.
+    plugin_files: Vec<PathBuf>,
     /// Its notices also say which processors take the place of built-in ones.
     pub(crate) declared: Declared,
 }
@@ -44,7 +48,7 @@ impl Job {
 
     /// The recipe's `plugins` are added to the registry.
     pub fn with_registry(recipe: &Recipe, mut registry: Registry) -> Result<Self> {
-        let mut plugins = Vec::new();
+        let (mut plugins, mut plugin_files) = (Vec::new(), Vec::new());
         for (index, name) in recipe.plugins.iter().enumerate() {
             let file = registry
                 .load(&recipe.resolve(name))
@@ -53,6 +57,7 @@ impl Job {
             if !is_script(&file) {
                 plugins.push(FileHash::of(&file, name)?);
             }
+            plugin_files.push(file);
         }
         let mut declared = Declared::default();
         for (named, key) in (0..recipe.input.len()).map(|input| processor_of(recipe, input)) {
@@ -69,6 +74,11 @@ impl Job {
             let mut keys = keys.clone();
             if let Some(folder) = recipe.origin.stand_ins.get(&keys.path) {
                 (keys.path, keys.revision) = (folder.to_string_lossy().into_owned(), None);
+            }
+            for name in [&mut keys.path].into_iter().chain(&mut keys.chat_template) {
+                if let Some(sent) = recipe.origin.sent.get(name) {
+                    *name = sent.copy.to_string_lossy().into_owned();
+                }
             }
             let parses = recipe.control_tokens == ControlTokens::Parse;
             ChatTokenizer::load_for(&keys, &recipe.origin.base, parses, |processor| has_images(recipe, processor))
@@ -133,6 +143,7 @@ impl Job {
             evaluation: OnceLock::new(),
             earlier,
             plugins,
+            plugin_files,
             declared,
         })
     }
@@ -148,6 +159,20 @@ impl Job {
 
     pub(crate) fn evaluation(&self) -> Option<&ContaminationIndex> {
         self.evaluation.get()
+    }
+
+    /// Of the indexes that dedup is against.
+    pub(crate) fn saved_parts(&self) -> Vec<SavedPart> {
+        self.earlier.iter().flat_map(Earlier::parts).collect()
+    }
+
+    /// The tokenizer, the template, the plugins and the steps' files, by the recipe's names, unless they are from the hub.
+    pub(crate) fn files_on_disk(&self) -> BTreeMap<String, PathBuf> {
+        let of_tokenizer =
+            self.recipe.tokenizer.iter().flat_map(|keys| [&keys.path].into_iter().chain(&keys.chat_template));
+        let names = of_tokenizer.chain(self.declared.files.iter().map(|file| &file.path));
+        let found = names.map(|name| (name.clone(), self.recipe.resolve(name))).filter(|(_, path)| path.exists());
+        found.chain(self.recipe.plugins.iter().cloned().zip(self.plugin_files.clone())).collect()
     }
 
     /// None in a run without images.
@@ -236,10 +261,11 @@ impl Job {
 
     /// The lines that load this output in its trainer.
     pub(crate) fn loading_lines(&self, manifest: &Manifest) -> String {
-        self.advise(manifest, if self.vision().is_some() { images::lines } else { trainer(self.table.target).lines })
+        let lines = if self.vision().is_some() { images::lines } else { trainer(self.table.target).lines };
+        self.advise(manifest, |advice| advice.after_fetching(lines(advice)))
     }
 
-    pub(crate) fn advise(&self, manifest: &Manifest, lines: fn(&Advice) -> String) -> String {
+    pub(crate) fn advise(&self, manifest: &Manifest, lines: impl FnOnce(&Advice) -> String) -> String {
         let folder = self.recipe.resolve(&self.recipe.output.path);
         // The trainer loads the tokenizer's own EOS, whatever the recipe calls one.
         let own_eos =

@@ -1,80 +1,96 @@
-//! Finds exact copies by sorting, so the earliest wins whatever the threads did.
+//! Brings records with equal hashes to one task. Sorted there, the earliest comes first whatever the workers did.
 
-use std::io;
-use std::iter::Peekable;
-use std::path::Path;
-
+use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
-use itertools::Itertools;
-use rayon::prelude::*;
 
-use super::sorter::{Sorter, bin_of};
-use super::spools::Spools;
+use super::contamination::Tally;
+use super::outbox::{Desk, Letter, Outbox, bin_of};
+use super::rounds::Round;
+use super::selector::Selector;
+use super::spool::Entry;
 
-/// A record is known by its first row.
+/// What names a record to the user, and tells an exact copy of it.
 #[derive(Clone, Copy, Pod, Zeroable, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(C)]
-pub struct Duplicate {
+pub struct Record {
+    pub content: [u64; 2],
+    /// Its first.
     pub row: u64,
-    pub original: u64,
+    line: u64,
+    source: u64,
 }
 
-#[derive(Clone, Copy, Pod, Zeroable, PartialEq, Eq, PartialOrd, Ord)]
-#[repr(C)]
-struct Content {
-    hash: [u64; 2],
-    row: u64,
+impl Letter for Record {
+    const FILE: &str = "records";
 }
 
-/// What some records have, by their first rows. It is asked about rows in rising order.
-pub struct ByRow<I: Iterator>(pub Peekable<I>);
-
-impl<T, I: Iterator<Item = io::Result<(u64, T)>>> ByRow<I> {
-    pub fn take(&mut self, row: u64) -> io::Result<Option<T>> {
-        while let Some(item) = self.0.next_if(|item| item.as_ref().map_or(true, |(at, _)| *at <= row)) {
-            let (at, found) = item?;
-            if at == row {
-                return Ok(Some(found));
-            }
-        }
-        Ok(None)
+impl Record {
+    pub fn of(entry: &Entry) -> Self {
+        Self { content: entry.content, row: entry.row, line: entry.line, source: entry.source.into() }
     }
 }
 
-/// Puts each copy in the bin of its stretch. The records of a stretch that are `gone`, in rising order, take no part.
-pub fn find_copies<Gone: Iterator<Item = io::Result<u64>>>(
-    spools: &Spools,
-    folder: &Path,
-    gone: impl Fn(usize) -> Gone + Sync,
-    found: &Sorter<Duplicate>,
-) -> io::Result<()> {
-    let bins = spools.stretches.len();
-    let contents = Sorter::new(folder, bins)?;
-    (0..bins).into_par_iter().try_for_each(|stretch| {
-        contents.fill(|put| {
-            let mut gone = ByRow(gone(stretch).map_ok(|row| (row, ())).peekable());
-            for entry in spools.entries(spools.stretches[stretch].clone()) {
-                let entry = entry?;
-                if entry.starts_record != 0 && gone.take(entry.row)?.is_none() {
-                    put(bin_of(entry.content[0], bins), Content { hash: entry.content, row: entry.row })?;
+#[derive(Clone, Copy, Pod, Zeroable, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(C)]
+pub struct Duplicate {
+    pub(super) row: u64,
+    pub(super) original: u64,
+    /// These two are the original's.
+    pub line: u64,
+    pub source: u32,
+    pub is_exact: u32,
+}
+
+impl Letter for Duplicate {
+    const FILE: &str = "copies";
+}
+
+impl Duplicate {
+    pub(super) fn new(row: u64, content: [u64; 2], original: &Record) -> Self {
+        let (source, is_exact) = (original.source as u32, (content == original.content).into());
+        Self { row, original: original.row, line: original.line, source, is_exact }
+    }
+}
+
+impl Selector<'_> {
+    /// Leaks take no part.
+    pub(super) fn post_hashes(&self, stretch: usize, tally: &Tally, desk: &mut Desk) -> Result<()> {
+        let (spools, mut leaks) = (self.spools, self.leaks(stretch, tally));
+        let (spans, bins) = (spools.spans(stretch), spools.stretches());
+        for part in spans.iter().filter_map(|span| spools.saved.get(span.holder)) {
+            part.verify()?;
+        }
+        if self.is_near() {
+            let mut keys = Outbox::new(desk);
+            for key in spools.meeting_keys(spans) {
+                let key = key?;
+                if leaks.of(key.row)?.is_none() {
+                    keys.put(bin_of(key.key, bins), key, &[])?;
                 }
             }
-            io::Result::Ok(())
-        })
-    })?;
-    (0..bins).into_par_iter().try_for_each(|bin| {
-        found.fill(|put| {
-            let mut first: Option<Content> = None;
-            for content in contents.sorted(bin) {
-                let content = content?;
-                match first.filter(|first| first.hash == content.hash) {
-                    Some(first) => {
-                        put(spools.stretch_of(content.row), Duplicate { row: content.row, original: first.row })?
-                    }
-                    None => first = Some(content),
+            return Ok(keys.finish(desk)?);
+        }
+        let mut records = Outbox::new(desk);
+        for entry in spools.records(spans) {
+            let entry = entry?;
+            if leaks.of(entry.row)?.is_none() {
+                records.put(bin_of(entry.content[0], bins), Record::of(&entry), &[])?;
+            }
+        }
+        Ok(records.finish(desk)?)
+    }
+
+    pub(super) fn find_exact_copies(&self, bin: usize, desk: &mut Desk) -> Result<()> {
+        let (mut records, mut copies) = (self.inbox::<Record>(Round::Hash, bin)?, Outbox::new(desk));
+        while let Some(first) = records.next_letter()? {
+            self.spools.progress.go_on()?;
+            while let Some(Record { row, content, .. }) = records.next_if(|next| next.content == first.content)? {
+                // What an earlier run has written stays, whatever it is like.
+                if row >= self.spools.saved_rows() {
+                    copies.put(self.spools.stretch_of(row), Duplicate::new(row, content, &first), &[])?;
                 }
             }
-            Ok(())
-        })
-    })
+        }
+        Ok(copies.finish(desk)?)
+    }
 }

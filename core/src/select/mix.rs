@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
 
 use super::lots::{Stock, bucket};
 use super::spool::Entry;
@@ -10,6 +11,7 @@ use crate::config::{MOST_EPOCHS, Recipe};
 use crate::manifest::Share;
 
 /// What is taken of one input.
+#[derive(Serialize, Deserialize)]
 struct Portion {
     share: Share,
     at_hand: u64,
@@ -19,6 +21,15 @@ struct Portion {
     still_wanted: i64,
 }
 
+/// A row in the last bucket of its input. One in 4,096 is.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct UndecidedRow {
+    row: u64,
+    input: u32,
+    tokens: u64,
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct Mixture {
     portions: Vec<Portion>,
     /// The rows of the last buckets that get one more copy.
@@ -56,24 +67,28 @@ impl Mixture {
         Ok(Self { portions, chosen: HashSet::new() })
     }
 
-    /// One row in 4,096 is, and must be passed to [`Self::decide`], in the order of the rows.
-    pub fn is_undecided(&self, entry: &Entry, lot: u64) -> bool {
-        bucket(lot) == self.portions[entry.input as usize].last_bucket
+    pub fn undecided(&self, entry: &Entry, lot: u64) -> Option<UndecidedRow> {
+        let Entry { row, input, tokens, .. } = *entry;
+        (bucket(lot) == self.portions[input as usize].last_bucket).then_some(UndecidedRow { row, input, tokens })
     }
 
-    pub fn decide(&mut self, entry: &Entry) {
-        let portion = &mut self.portions[entry.input as usize];
-        if 2 * portion.still_wanted > entry.tokens as i64 {
-            portion.still_wanted -= entry.tokens as i64;
-            portion.share.tokens += entry.tokens;
-            self.chosen.insert(entry.row);
+    /// Takes all the `undecided` rows, in their order.
+    pub fn topped_up(mut self, undecided: &[UndecidedRow]) -> Self {
+        for UndecidedRow { row, input, tokens } in undecided {
+            let portion = &mut self.portions[*input as usize];
+            if 2 * portion.still_wanted > *tokens as i64 {
+                portion.still_wanted -= *tokens as i64;
+                portion.share.tokens += tokens;
+                self.chosen.insert(*row);
+            }
         }
+        self
     }
 
     /// How often a row is written.
     pub fn copies(&self, entry: &Entry, lot: u64) -> u64 {
         let portion = &self.portions[entry.input as usize];
-        let is_chosen = self.is_undecided(entry, lot) && self.chosen.contains(&entry.row);
+        let is_chosen = bucket(lot) == portion.last_bucket && self.chosen.contains(&entry.row);
         portion.whole_epochs + u64::from(is_chosen || bucket(lot) < portion.last_bucket)
     }
 

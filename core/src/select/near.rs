@@ -1,262 +1,279 @@
-//! Finds near copies. Records are taken in order, and each is compared only with earlier ones that are kept.
+//! Finds near copies: records that are like an earlier one that is kept.
 //!
 //! ```text
-//! (key, row) --sort--> records that share a key --sort by row--> each record with its meetings
+//! match     by key     each record meets the first and the latest few that share a key with it
+//! rank      by row     the likeliest of those it has met are its candidates
+//! lend      by row     a candidate's words go to each stretch that asks for them, once
+//! compare   by row     which pairs are alike
+//! its sum   in order   which records stay, at one bit for each
 //! ```
-//!
-//! The few records of most keys meet each other. Those of a crowded key share a bucket, which remembers some that are kept.
 
 use std::cmp::Reverse;
+use std::collections::VecDeque;
 use std::io;
-use std::ops::Range;
-use std::path::Path;
 
+use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 use itertools::Itertools;
-use rayon::prelude::*;
 
-use super::dedup::Duplicate;
-use super::disk::DiskTable;
-use super::sorter::{Sorter, bin_of};
-use super::spool::MeetingKey;
-use super::spools::{SpoolReader, Spools};
+use super::dedup::{Duplicate, Record};
+use super::inbox::{Bin, Inbox};
+use super::likeness::Wording;
+use super::outbox::{Desk, Letter, Outbox, PostWriter, Posted};
+use super::rounds::Round;
+use super::selector::Selector;
+use super::spool::{MeetingKey, SpoolFile};
+use crate::config::Dedup;
+use crate::store::Mirror;
 
 /// With so few comparisons for each record, time stays linear however many are alike.
 const MOST_COMPARED: usize = 6;
-/// How many records of one key meet without a bucket.
-const FIRST: usize = 4;
-const REMEMBERED: usize = 7;
-const MEETINGS_AT_ONCE: usize = 1 << 15;
+/// A record meets so many of the first records with a key, and so many of the latest.
+const FIRST: usize = 3;
+const LATEST: usize = 4;
+/// The words of a stretch's records that have candidates.
+const ASKING: &str = "asking";
 
+impl Letter for MeetingKey {
+    const FILE: &str = "keys";
+}
+
+/// Its body is the earlier rows that it meets under one key.
 #[derive(Clone, Copy, Pod, Zeroable, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(C)]
 struct Meeting {
     row: u64,
-    /// An earlier row or, with [`BUCKET`] set, a bucket's number.
-    with: u64,
     /// How many earlier records have the key.
     crowd: u64,
 }
 
-const BUCKET: u64 = 1 << 63;
+impl Letter for Meeting {
+    const FILE: &str = "meetings";
 
-/// The first three kept records of a crowded key, and its latest four.
-#[derive(Clone, Copy, Pod, Zeroable)]
+    fn body_bytes(&self) -> usize {
+        8 * (FIRST + LATEST).min(self.crowd as usize)
+    }
+}
+
+#[derive(Clone, Copy, Pod, Zeroable, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(C)]
-struct Bucket {
-    kept: u64,
-    rows: [u64; REMEMBERED],
+struct Pair {
+    row: u64,
+    candidate: u64,
 }
 
-impl Bucket {
+impl Letter for Pair {
+    const FILE: &str = "pairs";
+}
+
+#[derive(Clone, Copy, Pod, Zeroable, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(C)]
+struct Request {
+    candidate: u64,
+    stretch: u64,
+}
+
+impl Letter for Request {
+    const FILE: &str = "requests";
+}
+
+/// Its body is the candidate's wording.
+#[derive(Clone, Copy, Pod, Zeroable, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(C)]
+struct Loan {
+    candidate: u64,
+    record: Record,
+    bytes: u32,
+    /// It has no candidates of its own.
+    is_surely_kept: u32,
+}
+
+impl Letter for Loan {
+    const FILE: &str = "loans";
+
+    fn body_bytes(&self) -> usize {
+        self.bytes as usize
+    }
+}
+
+/// A pair, in the order in which the loans arrive.
+#[derive(Clone, Copy, Pod, Zeroable, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(C)]
+struct Comparison {
+    candidate: u64,
+    row: u64,
+    content: [u64; 2],
+    /// Where the row's wording lies in [`ASKING`].
+    offset: u64,
+    bytes: u64,
+}
+
+impl Letter for Comparison {
+    const FILE: &str = "comparisons";
+}
+
+/// It is a copy if the earlier record is kept.
+#[derive(Clone, Copy, Pod, Zeroable, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(transparent)]
+struct Likeness(Duplicate);
+
+impl Letter for Likeness {
+    const FILE: &str = "alike";
+}
+
+/// A bit for each of some rows.
+struct RowSet {
+    first: u64,
+    words: Vec<u64>,
+}
+
+impl RowSet {
+    fn empty(rows: &std::ops::Range<u64>) -> Self {
+        Self { first: rows.start, words: vec![0; (rows.end - rows.start).div_ceil(64) as usize] }
+    }
+
+    fn has(&self, row: u64) -> bool {
+        self.words[((row - self.first) / 64) as usize] >> ((row - self.first) % 64) & 1 == 1
+    }
+
     fn add(&mut self, row: u64) {
-        let kept = self.kept as usize;
-        self.rows[if kept < 3 { kept } else { 3 + (kept - 3) % (REMEMBERED - 3) }] = row;
-        self.kept += 1;
+        self.words[((row - self.first) / 64) as usize] |= 1 << ((row - self.first) % 64);
     }
 }
 
-/// In a bin for each stretch.
-fn meetings(spools: &Spools, folder: &Path) -> io::Result<Sorter<Meeting>> {
-    let bins = spools.stretches.len();
-    let (keys, meetings) = (Sorter::new(folder, bins)?, Sorter::new(folder, bins)?);
-    (0..bins).into_par_iter().try_for_each(|stretch| {
-        keys.fill(|put| spools.each_meeting_key(stretch, |key| put(bin_of(key.key, bins), key)))
-    })?;
-    (0..bins).into_par_iter().try_for_each(|bin| {
-        let bucket_numbers = (bin as u64..).step_by(bins);
-        meetings.fill(|put| {
-            arrange(keys.sorted(bin), bucket_numbers, |meeting| put(spools.stretch_of(meeting.row), meeting))
-        })
-    })?;
-    Ok(meetings)
+/// The likeliest to be the original, of the rows that a record has met with these scores.
+fn likeliest(scores: &mut [(u64, u64)]) -> impl Iterator<Item = u64> + use<> {
+    scores.sort_unstable();
+    let sum = |own: &[(u64, u64)]| (Reverse(own.iter().map(|(_, score)| score).sum::<u64>()), own[0].0);
+    scores.chunk_by(|a, b| a.0 == b.0).map(sum).sorted_unstable().take(MOST_COMPARED).map(|(_, row)| row).sorted()
 }
 
-/// Lets the records of each key meet.
-fn arrange(
-    keys: impl Iterator<Item = io::Result<MeetingKey>>,
-    mut bucket_numbers: impl Iterator<Item = u64>,
-    mut meet: impl FnMut(Meeting) -> io::Result<()>,
-) -> io::Result<()> {
-    let (mut current, mut first_rows) = (0, Vec::new());
-    let (mut crowd, mut bucket) = (0, 0);
-    for item in keys {
-        let MeetingKey { key, row } = item?;
-        if std::mem::replace(&mut current, key) != key {
-            first_rows.clear();
-            crowd = 0;
-        }
-        if crowd < FIRST as u64 {
-            for earlier in &first_rows {
-                meet(Meeting { row, with: *earlier, crowd })?;
-            }
-            first_rows.push(row);
-        } else {
-            if crowd == FIRST as u64 {
-                bucket = bucket_numbers.next().unwrap_or_default();
-            }
-            for row in first_rows.drain(..).chain([row]) {
-                meet(Meeting { row, with: BUCKET | bucket, crowd })?;
+impl Selector<'_> {
+    pub(super) fn arrange_meetings(&self, bin: usize, desk: &mut Desk) -> Result<()> {
+        let (mut keys, mut meetings) = (self.inbox::<MeetingKey>(Round::Hash, bin)?, Outbox::new(desk));
+        let mut met = VecDeque::new();
+        while let Some(first) = keys.next_letter()? {
+            self.spools.progress.go_on()?;
+            met.clear();
+            met.push_back(first.row);
+            let mut crowd = 1;
+            while let Some(MeetingKey { row, .. }) = keys.next_if(|next| next.key == first.key)? {
+                // What an earlier run has written stays, whatever it is like.
+                if row >= self.spools.saved_rows() {
+                    let body = bytemuck::cast_slice(met.make_contiguous());
+                    meetings.put(self.spools.stretch_of(row), Meeting { row, crowd }, body)?;
+                }
+                if met.len() == FIRST + LATEST {
+                    met.remove(FIRST);
+                }
+                met.push_back(row);
+                crowd += 1;
             }
         }
-        crowd += 1;
+        Ok(meetings.finish(desk)?)
     }
-    Ok(())
-}
 
-/// What has been decided so far.
-struct Finder<'f> {
-    spools: &'f Spools,
-    threshold: f64,
-    buckets: DiskTable<Bucket>,
-    /// A bit for each row, set if it is a copy or was gone before.
-    dropped: DiskTable<[u64; 8]>,
-    found: &'f mut dyn FnMut(usize, Duplicate) -> io::Result<()>,
-}
-
-/// What comparing one record with its candidates has shown, so that no pair is compared twice.
-#[derive(Default)]
-struct Compared {
-    unlike: Vec<u64>,
-    like: Option<u64>,
-}
-
-impl Compared {
-    fn original_among(
-        &mut self,
-        candidates: &[u64],
-        row: u64,
-        reader: &mut SpoolReader,
-        threshold: f64,
-    ) -> io::Result<Option<u64>> {
-        let mut own_wording = None;
-        for &candidate in candidates {
-            if self.like == Some(candidate) {
-                return Ok(self.like);
+    pub(super) fn rank(&self, stretch: usize, desk: &mut Desk) -> Result<()> {
+        let mut meetings = self.inbox::<Meeting>(Round::Match, stretch)?;
+        let (mut pairs, mut requests) = (PostWriter::create(desk, Pair::FILE)?, Outbox::new(desk));
+        let mut scores = Vec::new();
+        while let Some(Meeting { row, crowd }) = meetings.next_letter()? {
+            self.spools.progress.go_on()?;
+            for (place, earlier) in meetings.body().as_chunks().0.iter().enumerate() {
+                // A meeting in a crowd says little. The first with a key is the likeliest to be kept.
+                let score = (1 << 32) / crowd.max(1) * if place == 0 { 2 } else { 1 };
+                scores.push((u64::from_ne_bytes(*earlier), score));
             }
-            if self.unlike.contains(&candidate) {
+            if meetings.peek().is_some_and(|next| next.row == row) {
                 continue;
             }
-            let wording = match &own_wording {
-                Some(wording) => wording,
-                None => own_wording.insert(reader.wording(row)?),
-            };
-            if wording.is_copy_of(&*reader.wording(candidate)?, threshold) {
-                self.like = Some(candidate);
-                return Ok(self.like);
+            for candidate in likeliest(&mut scores).filter(|candidate| *candidate < row) {
+                pairs.put(stretch, &Pair { row, candidate }, &[])?;
+                requests.put(self.spools.stretch_of(candidate), Request { candidate, stretch: stretch as u64 }, &[])?;
             }
-            self.unlike.push(candidate);
+            scores.clear();
         }
-        Ok(None)
+        pairs.finish(desk)?;
+        Ok(requests.finish(desk)?)
     }
-}
 
-/// Puts each copy in the bin of its stretch. The records that are `gone` take no part.
-pub fn find_copies(
-    spools: &Spools,
-    folder: &Path,
-    threshold: f64,
-    gone: impl Iterator<Item = io::Result<u64>>,
-    found: &Sorter<Duplicate>,
-) -> io::Result<()> {
-    let meetings = meetings(spools, folder)?;
-    let (buckets, dropped) = (DiskTable::new(folder)?, DiskTable::new(folder)?);
-    let in_order = (0..spools.stretches.len()).flat_map(|stretch| meetings.sorted(stretch));
-    found.fill(|found| Finder { spools, threshold, buckets, dropped, found }.run(gone, in_order))
-}
-
-impl Finder<'_> {
-    fn run(
-        mut self,
-        gone: impl Iterator<Item = io::Result<u64>>,
-        meetings: impl Iterator<Item = io::Result<Meeting>>,
-    ) -> io::Result<()> {
-        for row in gone {
-            self.drop_row(row?)?;
-        }
-        let mut batch: Vec<Meeting> = Vec::new();
-        for meeting in meetings {
-            let meeting = meeting?;
-            if batch.len() >= MEETINGS_AT_ONCE && batch[batch.len() - 1].row != meeting.row {
-                self.settle(&batch)?;
-                batch.clear();
+    pub(super) fn lend(&self, stretch: usize, desk: &mut Desk) -> Result<()> {
+        let mut pairs = self.inbox::<Pair>(Round::Rank, stretch)?;
+        let mut requests = self.inbox::<Request>(Round::Rank, stretch)?;
+        let (mut asking, mut comparisons, mut loans) =
+            (PostWriter::create(desk, ASKING)?, Outbox::new(desk), Outbox::new(desk));
+        let spans = self.spools.spans(stretch);
+        let (mut records, mut wordings) = (self.spools.records(spans), self.spools.bodies(spans, SpoolFile::Wordings));
+        while (pairs.peek().is_some() || requests.peek().is_some())
+            && let Some(entry) = records.next().transpose()?
+        {
+            let (row, wording) = (entry.row, wordings.next_of(&entry)?);
+            let (offset, bytes) = (asking.size(), wording.len() as u64);
+            let has_candidates = pairs.peek().is_some_and(|pair| pair.row == row);
+            if has_candidates {
+                asking.put_bytes(stretch, wording)?;
             }
-            if !self.is_dropped(meeting.row)? {
-                batch.push(meeting);
+            while let Some(Pair { candidate, .. }) = pairs.next_if(|pair| pair.row == row)? {
+                comparisons.put(stretch, Comparison { candidate, row, content: entry.content, offset, bytes }, &[])?;
+            }
+            while let Some(request) = requests.next_if(|request| request.candidate == row)? {
+                if requests.peek() != Some(&request) {
+                    let (record, is_surely_kept) = (Record::of(&entry), (!has_candidates).into());
+                    let loan = Loan { candidate: row, record, bytes: bytes as u32, is_surely_kept };
+                    loans.put(request.stretch as usize, loan, wording)?;
+                }
             }
         }
-        self.settle(&batch)
+        asking.finish(desk)?;
+        comparisons.finish(desk)?;
+        Ok(loans.finish(desk)?)
     }
 
-    fn bit(&mut self, row: u64) -> io::Result<(&mut u64, u64)> {
-        Ok((&mut self.dropped.get(row / 512)?[row as usize / 64 % 8], 1 << (row % 64)))
-    }
-
-    fn drop_row(&mut self, row: u64) -> io::Result<()> {
-        self.bit(row).map(|(word, bit)| *word |= bit)
-    }
-
-    fn is_dropped(&mut self, row: u64) -> io::Result<bool> {
-        self.bit(row).map(|(word, bit)| *word & bit != 0)
-    }
-
-    /// The kept records that it meets, the likeliest to be the original first. A meeting in a crowd says little.
-    fn candidates(&mut self, meetings: &[Meeting]) -> io::Result<Vec<u64>> {
-        let mut scores: Vec<(u64, u64)> = Vec::new();
-        for Meeting { with, crowd, .. } in meetings {
-            let score = (1 << 32) / crowd;
-            if with & BUCKET != 0 {
-                let bucket = self.buckets.get(with & !BUCKET)?;
-                scores.extend(bucket.rows.iter().take(bucket.kept as usize).map(|row| (*row, score)));
-            } else if !self.is_dropped(*with)? {
-                scores.push((*with, score));
+    pub(super) fn compare(&self, stretch: usize, desk: &mut Desk) -> Result<()> {
+        let asking = Bin::of(&self.spools.work, &(self.summary)(Round::Lend)?.posts[stretch], ASKING, stretch);
+        let (Some(Dedup::Near(keys)), Some(Bin { file, range })) = (&self.recipe.dedup, asking) else { return Ok(()) };
+        let asking = Mirror::new(file)?;
+        asking.fetch(range)?;
+        let mut comparisons = self.inbox::<Comparison>(Round::Lend, stretch)?;
+        let (mut loans, mut alike) = (self.inbox::<Loan>(Round::Lend, stretch)?, Outbox::new(desk));
+        // A later candidate cannot change what becomes of these.
+        let mut sure_copies = RowSet::empty(&self.spools.survey.stretches[stretch].rows);
+        let (mut ours, mut theirs) = (Wording::default(), Wording::default());
+        while let Some(loan) = loans.next_letter()? {
+            theirs.0.clear();
+            theirs.0.extend(loans.body().as_chunks().0.iter().map(|word| u32::from_ne_bytes(*word)));
+            while let Some(pair) = comparisons.next_if(|pair| pair.candidate == loan.candidate)? {
+                self.spools.progress.go_on()?;
+                if sure_copies.has(pair.row) {
+                    continue;
+                }
+                ours.0.resize(pair.bytes.min(asking.size()) as usize / 4, 0);
+                asking.read_exact_at(pair.offset, bytemuck::cast_slice_mut(&mut ours.0))?;
+                if ours.is_copy_of(&theirs, keys.threshold) {
+                    alike.put(stretch, Likeness(Duplicate::new(pair.row, pair.content, &loan.record)), &[])?;
+                    if loan.is_surely_kept != 0 {
+                        sure_copies.add(pair.row);
+                    }
+                }
             }
         }
-        scores.sort_unstable();
-        let sum = |own: &[(u64, u64)]| (Reverse(own.iter().map(|(_, score)| score).sum::<u64>()), own[0].0);
-        let best = scores.chunk_by(|a, b| a.0 == b.0).map(sum).sorted_unstable().map(|(_, row)| row);
-        Ok(best.collect())
+        Ok(alike.finish(desk)?)
     }
 
-    /// Compares on all threads with what was kept before this batch, and ahead of time with what may be kept in it. One
-    /// thread then decides in order, and compares only the pairs that could not be foreseen.
-    fn settle(&mut self, batch: &[Meeting]) -> io::Result<()> {
-        let Some(start) = batch.first().map(|meeting| meeting.row) else { return Ok(()) };
-        let (spools, threshold) = (self.spools, self.threshold);
-        let likeliest = |candidates: &[u64], rows: Range<u64>| -> Vec<u64> {
-            candidates.iter().copied().filter(|row| rows.contains(row)).take(MOST_COMPARED).collect()
-        };
-        let records: Vec<&[Meeting]> = batch.chunk_by(|a, b| a.row == b.row).collect();
-        let foreseen: Vec<Vec<u64>> = records.iter().map(|meetings| self.candidates(meetings)).try_collect()?;
-        let compare = |reader: &mut SpoolReader, (meetings, candidates): (&&[Meeting], &Vec<u64>)| {
-            let (row, mut compared) = (meetings[0].row, Compared::default());
-            if row >= spools.saved_rows()
-                && compared.original_among(&likeliest(candidates, 0..start), row, reader, threshold)?.is_none()
-            {
-                compared.original_among(&likeliest(candidates, start..row), row, reader, threshold)?;
-            }
-            Ok(compared)
-        };
-        let pairs = records.par_iter().zip(&foreseen).with_min_len(32);
-        let comparisons: Vec<Compared> = pairs.map_init(|| spools.reader(), compare).collect::<io::Result<_>>()?;
-        let mut reader = spools.reader();
-        for (meetings, mut compared) in records.into_iter().zip(comparisons) {
-            let row = meetings[0].row;
-            let mut original = compared.like.filter(|like| *like < start);
-            // What an earlier run has written stays, whatever it is like.
-            if original.is_none() && row >= spools.saved_rows() {
-                let recent = likeliest(&self.candidates(meetings)?, start..row);
-                original = compared.original_among(&recent, row, &mut reader, threshold)?;
-            }
-            if let Some(original) = original {
-                self.drop_row(row)?;
-                (self.found)(spools.stretch_of(row), Duplicate { row, original })?;
-                continue;
-            }
-            for meeting in meetings.iter().filter(|meeting| meeting.with & BUCKET != 0) {
-                self.buckets.get(meeting.with & !BUCKET)?.add(row);
+    /// Whether a record stays depends on the ones before it, so one pass goes through the pairs that are alike.
+    pub(super) fn settle(&self, posts: &[Posted], desk: &mut Desk) -> io::Result<()> {
+        let (mut dropped, mut copies) =
+            (RowSet::empty(&(0..self.spools.rows())), PostWriter::create(desk, Duplicate::FILE)?);
+        for stretch in 0..posts.len() {
+            self.spools.progress.go_on()?;
+            let mut alike = Inbox::open(&self.spools.work, &posts[stretch..=stretch], stretch)?;
+            while let Some(Likeness(copy)) = alike.next_letter()? {
+                if !dropped.has(copy.row) && !dropped.has(copy.original) {
+                    dropped.add(copy.row);
+                    copies.put(stretch, &copy, &[])?;
+                }
             }
         }
-        Ok(())
+        copies.finish(desk)
     }
 }

@@ -1,11 +1,14 @@
 //! An input's `sample`: exactly so many of its training records, those with the lowest lots.
 
+use serde::{Deserialize, Serialize};
+
 use super::lots::{Stock, bucket};
 use super::spool::Entry;
 use crate::config::{Portion, Recipe, RecipeError};
 use crate::processor::random;
 
 /// Where an input's sample ends.
+#[derive(Serialize, Deserialize)]
 struct Cutoff {
     bucket: usize,
     /// The records of that bucket that are in the sample.
@@ -14,6 +17,14 @@ struct Cutoff {
     lot: u64,
 }
 
+/// A record in the bucket in which its input's sample ends.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct UndecidedRecord {
+    input: u32,
+    lot: u64,
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct Samples {
     seed: u64,
     /// Lots are numbered from an input's first row, so that a change to one input leaves the others' samples alone.
@@ -34,7 +45,7 @@ impl Samples {
     }
 
     /// `stocks` count the training records of all stretches.
-    pub fn cut_roughly(&mut self, recipe: &Recipe, stocks: &[Stock]) -> Result<(), RecipeError> {
+    pub fn cut_roughly(mut self, recipe: &Recipe, stocks: &[Stock]) -> Result<Self, RecipeError> {
         for (input, keys) in recipe.input.iter().enumerate() {
             let at_hand = Stock::at_hand(stocks, input);
             let wanted = match keys.sample {
@@ -55,21 +66,23 @@ impl Samples {
                 self.cutoffs[input] = Some(Cutoff { bucket, wanted, lot: 0 });
             }
         }
-        Ok(())
+        Ok(self)
     }
 
-    pub fn is_undecided(&self, record: &Entry) -> bool {
-        self.cutoffs[record.input as usize].as_ref().is_some_and(|cutoff| cutoff.bucket == bucket(self.lot(record)))
+    pub fn undecided(&self, record: &Entry) -> Option<UndecidedRecord> {
+        let (cutoff, lot) = (self.cutoffs[record.input as usize].as_ref()?, self.lot(record));
+        (cutoff.bucket == bucket(lot)).then_some(UndecidedRecord { input: record.input, lot })
     }
 
-    pub fn cut_exactly(&mut self, undecided: &[Entry]) {
-        for input in 0..self.cutoffs.len() {
+    pub fn cut_exactly(mut self, undecided: &[UndecidedRecord]) -> Self {
+        for (input, cutoff) in self.cutoffs.iter_mut().enumerate() {
             let own = undecided.iter().filter(|record| record.input as usize == input);
-            let mut lots: Vec<u64> = own.map(|record| self.lot(record)).collect();
-            if let Some(cutoff) = &mut self.cutoffs[input] {
+            let mut lots: Vec<u64> = own.map(|record| record.lot).collect();
+            if let Some(cutoff) = cutoff {
                 cutoff.lot = *lots.select_nth_unstable(cutoff.wanted as usize).1;
             }
         }
+        self
     }
 
     pub fn has(&self, record: &Entry) -> bool {

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use serde::{Deserialize, Serialize};
+
 use super::spool::Entry;
 use crate::config::{Portion, Recipe, RecipeError, TRAIN};
 use crate::processor::{random, random_fraction};
@@ -10,7 +12,7 @@ use crate::processor::{random, random_fraction};
 const SPARE_PROMPTS: u64 = 4_096;
 
 /// The prompts with the lowest lots, each with the number of records that have it.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Drawn {
     records: BTreeMap<u64, u64>,
     /// Of all prompts, drawn or not.
@@ -31,7 +33,7 @@ pub struct Splits<'r> {
 }
 
 impl<'r> Splits<'r> {
-    pub fn new(recipe: &'r Recipe, seed: u64) -> Self {
+    pub fn new(recipe: &'r Recipe, seed: u64, counted: HashMap<u64, usize>) -> Self {
         let others = || recipe.split.iter().filter(|(name, _)| *name != TRAIN);
         let mut top = 1.0 - others().filter_map(|(_, portion)| portion.share()).sum::<f64>();
         let (mut names, mut tops, mut counts) = (vec![TRAIN], vec![top], Vec::new());
@@ -43,7 +45,7 @@ impl<'r> Splits<'r> {
             names.push(name);
             tops.push(top);
         }
-        Self { recipe, names, tops, counts, counted: HashMap::new(), seed }
+        Self { recipe, names, tops, counts, counted, seed }
     }
 
     pub fn of(&self, entry: &Entry) -> usize {
@@ -56,10 +58,6 @@ impl<'r> Splits<'r> {
 
     pub fn is_train(&self, entry: &Entry) -> bool {
         self.of(entry) == 0
-    }
-
-    pub fn has_counts(&self) -> bool {
-        !self.counts.is_empty()
     }
 
     fn add(&self, drawn: &mut Drawn, lot: u64, records: u64) {
@@ -77,7 +75,8 @@ impl<'r> Splits<'r> {
     }
 
     /// Gives each split with a count the first prompts that fit it. `stretches` have been drawn from every record.
-    pub fn fill_counts(&mut self, stretches: Vec<Drawn>) -> Result<(), RecipeError> {
+    /// Returns the split of each lot that is taken.
+    pub fn fill_counts(mut self, stretches: Vec<Drawn>) -> Result<HashMap<u64, usize>, RecipeError> {
         let mut drawn = Drawn::default();
         for stretch in stretches {
             drawn.all_records += stretch.all_records;
@@ -105,6 +104,6 @@ impl<'r> Splits<'r> {
             });
             drawn.all_records -= count - wanted;
         }
-        Ok(())
+        Ok(self.counted)
     }
 }

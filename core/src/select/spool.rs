@@ -1,10 +1,12 @@
 //! Writes a unit's rows to disk between the encode and write stages, with an index entry for each.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::path::Path;
 
 use bytemuck::{Pod, Zeroable};
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::contamination::Overlap;
@@ -13,13 +15,36 @@ use crate::manifest::FileHash;
 use crate::processor::Rows;
 use crate::store::HashedFile;
 
-pub const ROWS: &str = "rows";
-pub const INDEX: &str = "index";
-pub const MEETING_KEYS: &str = "keys";
-pub const WORDINGS: &str = "wordings";
-pub const OVERLAPS: &str = "overlaps.jsonl";
+#[derive(Clone, Copy, PartialEq)]
+pub enum SpoolFile {
+    Rows,
+    Index,
+    Keys,
+    Wordings,
+    Overlaps,
+}
 
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
+impl SpoolFile {
+    const ALL: [Self; 5] = [Self::Rows, Self::Index, Self::Keys, Self::Wordings, Self::Overlaps];
+
+    pub fn name(self) -> &'static str {
+        ["rows", "index", "keys", "wordings", "overlaps.jsonl"][self as usize]
+    }
+}
+
+/// A place between two records, as an offset in each [`SpoolFile`].
+pub type Mark = [u64; 5];
+
+/// What is known of a spool without reading it.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Outline {
+    /// Where it can be cut, and then its end.
+    pub marks: Vec<Mark>,
+    pub rows_of_input: BTreeMap<usize, u64>,
+    pub records: u64,
+}
+
+#[derive(Clone, Copy, Default, Pod, Zeroable, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(C)]
 pub struct Entry {
     /// Equal for equal records.
@@ -31,7 +56,7 @@ pub struct Entry {
     pub offset: u64,
     pub bytes: u64,
     pub tokens: u64,
-    /// Counted from the start of its unit.
+    /// On disk, it is counted from the start of its unit.
     pub line: u64,
     /// Where the record's [`Wording`] starts in its file, and its length, in words of four bytes.
     pub wording: [u64; 2],
@@ -122,58 +147,62 @@ impl Spooled {
     }
 }
 
+/// A unit can be shared among about this many stretches.
+const MARKS_IN_UNIT: u64 = 32;
+
 pub struct SpoolWriter {
-    rows: HashedFile,
-    index: HashedFile,
-    meeting_keys: HashedFile,
-    wordings: HashedFile,
-    overlaps: HashedFile,
+    /// For each [`SpoolFile`].
+    files: Vec<HashedFile>,
     unit: u32,
-    count: u64,
-    offset: u64,
-    wording_offset: u64,
+    outline: Outline,
+    bytes_between_marks: u64,
 }
 
 impl SpoolWriter {
-    pub fn create(folder: &Path, unit: usize) -> io::Result<Self> {
+    pub fn create(folder: &Path, unit: usize, unit_bytes: u64) -> io::Result<Self> {
+        let files = SpoolFile::ALL.iter().map(|file| HashedFile::create(&folder.join(file.name())));
         Ok(Self {
-            rows: HashedFile::create(&folder.join(ROWS))?,
-            index: HashedFile::create(&folder.join(INDEX))?,
-            meeting_keys: HashedFile::create(&folder.join(MEETING_KEYS))?,
-            wordings: HashedFile::create(&folder.join(WORDINGS))?,
-            overlaps: HashedFile::create(&folder.join(OVERLAPS))?,
+            files: files.collect::<io::Result<_>>()?,
             unit: unit as u32,
-            count: 0,
-            offset: 0,
-            wording_offset: 0,
+            outline: Outline::default(),
+            bytes_between_marks: unit_bytes / MARKS_IN_UNIT,
         })
     }
 
-    pub fn append(&mut self, spooled: Spooled) -> io::Result<()> {
-        let first_row = self.count;
-        for (row, entry) in (first_row..).zip(&spooled.entries) {
-            let wording = [self.wording_offset + entry.wording[0], entry.wording[1]];
-            let entry = Entry { row, unit: self.unit, offset: self.offset + entry.offset, wording, ..*entry };
-            self.index.write_all(bytemuck::bytes_of(&entry))?;
-        }
-        for (entry, key) in spooled.meeting_keys {
-            self.meeting_keys.write_all(bytemuck::bytes_of(&MeetingKey { key, row: first_row + entry as u64 }))?;
-        }
-        for (entry, overlaps) in spooled.overlaps {
-            serde_json::to_writer(&mut self.overlaps, &(first_row + entry as u64, overlaps))?;
-            self.overlaps.write_all(b"\n")?;
-        }
-        self.count += spooled.entries.len() as u64;
-        self.offset += spooled.bytes.len() as u64;
-        self.wording_offset += spooled.wordings.len() as u64;
-        self.wordings.write_all(bytemuck::cast_slice(&spooled.wordings))?;
-        self.rows.write_all(&spooled.bytes)
+    fn file(&mut self, file: SpoolFile) -> &mut HashedFile {
+        &mut self.files[file as usize]
     }
 
-    pub fn finish(self) -> io::Result<Vec<FileHash>> {
-        [self.rows, self.index, self.meeting_keys, self.wordings, self.overlaps]
-            .into_iter()
-            .map(HashedFile::finish)
-            .collect()
+    fn here(&self) -> Mark {
+        std::array::from_fn(|file| self.files[file].size())
+    }
+
+    pub fn append(&mut self, mut spooled: Spooled) -> io::Result<()> {
+        let here @ [rows_bytes, index_bytes, _, wordings_bytes, _] = self.here();
+        let last_mark = self.outline.marks.last().copied().unwrap_or_default();
+        if here.iter().sum::<u64>() > last_mark.iter().sum::<u64>() + self.bytes_between_marks {
+            self.outline.marks.push(here);
+        }
+        let first_row = index_bytes / size_of::<Entry>() as u64;
+        for (row, entry) in (first_row..).zip(&mut spooled.entries) {
+            let wording = [wordings_bytes / 4 + entry.wording[0], entry.wording[1]];
+            *entry = Entry { row, unit: self.unit, offset: rows_bytes + entry.offset, wording, ..*entry };
+            *self.outline.rows_of_input.entry(entry.input as usize).or_default() += 1;
+            self.outline.records += u64::from(entry.starts_record);
+        }
+        self.file(SpoolFile::Index).write_all(bytemuck::cast_slice(&spooled.entries))?;
+        let keys = spooled.meeting_keys.iter().map(|&(entry, key)| MeetingKey { key, row: first_row + entry as u64 });
+        self.file(SpoolFile::Keys).write_all(bytemuck::cast_slice(&keys.collect::<Vec<_>>()))?;
+        for (entry, overlaps) in spooled.overlaps {
+            let line = serde_json::to_string(&(first_row + entry as u64, overlaps))?;
+            writeln!(self.file(SpoolFile::Overlaps), "{line}")?;
+        }
+        self.file(SpoolFile::Wordings).write_all(bytemuck::cast_slice(&spooled.wordings))?;
+        self.file(SpoolFile::Rows).write_all(&spooled.bytes)
+    }
+
+    pub fn finish(mut self) -> io::Result<(Vec<FileHash>, Outline)> {
+        self.outline.marks.push(self.here());
+        Ok((self.files.into_iter().map(HashedFile::finish).collect::<io::Result<_>>()?, self.outline))
     }
 }

@@ -11,14 +11,16 @@ use arrow_cast::display::{ArrayFormatter, FormatOptions, array_value_to_string};
 use arrow_schema::DataType;
 use itertools::Itertools;
 use serde::Serialize;
+use tempfile::TempDir;
 
 use super::view::weight_runs;
 use super::{ColumnView, RowView};
 use crate::config::nearest;
 use crate::manifest::Manifest;
 use crate::processor::{IGNORED, TRAINED, catch_panic};
+use crate::store::is_in_bucket;
 use crate::tokenizer::Tokenizer;
-use crate::write::Format;
+use crate::write::{Format, RecordBatches};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Lengths {
@@ -46,6 +48,16 @@ pub fn read_split<'a>(
     read_shards(folder, manifest, manifest.shards(split))
 }
 
+/// All the files of one shard.
+fn fetch_shard(folder: &Path, manifest: &Manifest, shard: &str) -> Result<TempDir> {
+    let (copy, extensions) = (tempfile::tempdir()?, Format::of(manifest.format).extensions);
+    let stem = shard.strip_suffix(extensions[0]).unwrap_or(shard);
+    for file in manifest.files.iter().filter(|file| file.path.starts_with(stem)) {
+        file.fetch(folder, copy.path())?;
+    }
+    Ok(copy)
+}
+
 fn read_shards<'a>(
     folder: &'a Path,
     manifest: &'a Manifest,
@@ -54,8 +66,14 @@ fn read_shards<'a>(
     shards.flat_map(move |shard| {
         let path = folder.join(shard);
         let damaged = |_| Err(anyhow!("it is damaged"));
-        let opened =
-            catch_panic(|| (Format::of(manifest.format).read)(&path, &manifest.columns)).unwrap_or_else(damaged);
+        let open = || {
+            let copy = is_in_bucket(folder).then(|| fetch_shard(folder, manifest, shard)).transpose()?;
+            let on_disk = copy.as_ref().map_or(folder, TempDir::path).join(shard);
+            let batches = (Format::of(manifest.format).read)(&on_disk, &manifest.columns)?;
+            // The copy lasts as long as its reader.
+            Ok(Box::new(batches.inspect(move |_| _ = &copy)) as RecordBatches)
+        };
+        let opened = catch_panic(open).unwrap_or_else(damaged);
         let mut batches = opened.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))));
         std::iter::from_fn(move || {
             let batch = catch_panic(|| batches.next()).unwrap_or_else(|_| Some(Err(anyhow!("it is damaged"))))?;

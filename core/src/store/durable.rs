@@ -8,12 +8,21 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::bucket::{Object, is_in_bucket};
+
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    if is_in_bucket(path) { Ok(Object::at(path)?.get()?.into()) } else { fs::read(path) }
+}
+
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    serde_json::from_slice(&fs::read(path)?).with_context(|| format!("{} is damaged", path.display()))
+    serde_json::from_slice(&read(path)?).with_context(|| format!("{} is damaged", path.display()))
 }
 
 /// Writes a file whole or not at all.
 pub fn store(path: &Path, value: &impl Serialize) -> Result<()> {
+    if is_in_bucket(path) {
+        return Ok(Object::at(path)?.put(serde_json::to_vec(value)?.into(), None)?);
+    }
     let draft = path.with_extension("draft");
     fs::write(&draft, serde_json::to_vec(value)?)?;
     sync(&draft)?;
@@ -33,12 +42,4 @@ pub fn remove_if_there(file: &Path) -> io::Result<()> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         outcome => outcome,
     }
-}
-
-/// What a folder holds, in order. Nothing if it cannot be read.
-pub fn names(folder: &Path) -> Vec<String> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<String> = entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
-    names.sort();
-    names
 }

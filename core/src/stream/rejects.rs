@@ -89,9 +89,11 @@ pub fn renumber(from: impl BufRead, to: &mut impl Write, lines_before: u64) -> i
     Ok(())
 }
 
+/// Of the lines for one reason, in a report.
+pub const SHOWN: u64 = 3;
+
 /// The first lines for each reason, in the order of the reasons. It reads no further than it must.
 pub fn first_of_each_reason(lines: impl BufRead, records: &Records) -> io::Result<Vec<serde_json::Value>> {
-    const SHOWN: u64 = 3;
     // Inside a string, its quotes would be escaped.
     const KEY: &str = ",\"reason\":";
     let mut wanted = BTreeMap::new();

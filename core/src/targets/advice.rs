@@ -1,5 +1,6 @@
 //! The parts that the trainers' printed lines have in common.
 
+use std::cell::Cell;
 use std::path::Path;
 
 use itertools::Itertools;
@@ -7,7 +8,8 @@ use itertools::Itertools;
 use crate::config::OutputFormat;
 use crate::layout::Layout;
 use crate::manifest::{Manifest, hash};
-use crate::write::OutputSchema;
+use crate::store::is_in_bucket;
+use crate::write::{Format, OutputSchema};
 
 /// The first of these that an output has is what trainers evaluate on.
 const HELD_OUT: [&str; 6] = ["validation", "valid", "val", "dev", "eval", "test"];
@@ -32,7 +34,12 @@ pub struct Rendering<'r> {
 pub struct Advice<'a> {
     pub schema: &'a OutputSchema,
     pub manifest: &'a Manifest,
-    pub folder: &'a Path,
+    /// On disk. For an output in a bucket, it is where a copy is to go.
+    folder: &'a Path,
+    /// Of an output in a bucket.
+    address: Option<&'a Path>,
+    /// Whether the lines have named `folder`.
+    needs_copy: Cell<bool>,
     pub train: &'a str,
     pub held_out: Option<&'a str>,
     pub rendering: Rendering<'a>,
@@ -44,11 +51,49 @@ impl<'a> Advice<'a> {
         let train = names().find(|name| *name == "train").or(names().next()).unwrap_or_default();
         let has_rows = |name: &&str| manifest.splits.get(*name).is_some_and(|split| split.totals.rows > 0);
         let held_out = HELD_OUT.into_iter().filter(|name| *name != train).find(has_rows);
-        Self { schema, manifest, folder, train, held_out, rendering }
+        let address = is_in_bucket(folder).then_some(folder);
+        let folder = address.and_then(Path::file_name).map_or(folder, Path::new);
+        Self { schema, manifest, folder, address, needs_copy: Cell::new(false), train, held_out, rendering }
+    }
+
+    fn folder(&self) -> &Path {
+        self.needs_copy.set(true);
+        self.folder
+    }
+
+    /// Puts the command that copies the output before `lines`, if they read from disk what is in a bucket.
+    pub fn after_fetching(&self, lines: String) -> String {
+        let Some(address) = self.address.filter(|_| self.needs_copy.get()) else { return lines };
+        let for_shell = |path: &Path| format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"));
+        format!(
+            "# first: recipe fetch {} {}\n{lines}",
+            for_shell(address),
+            for_shell(&Path::new(".").join(self.folder))
+        )
+    }
+
+    /// As a library takes it that reads buckets too.
+    pub fn place(&self) -> String {
+        self.address.map_or_else(|| self.root(), |address| quoted(address.to_string_lossy().trim_end_matches('/')))
+    }
+
+    /// The call that loads a split of Parquet or JSONL files.
+    fn load_dataset(&self, split: &str) -> String {
+        // `datasets` takes the names of files for patterns, and some characters in a URL for more than themselves.
+        let is_plain = |address: &&Path| !address.to_string_lossy().contains(['*', '?', '[', '#', '%']);
+        let Some(address) = self.address.filter(is_plain) else {
+            return format!("load_dataset({}, split=\"{split}\")", self.root());
+        };
+        let (loader, ending) = match self.schema.format {
+            OutputFormat::Parquet => ("parquet", "parquet"),
+            other => ("json", Format::of(other).extensions[0]),
+        };
+        let files = quoted(&address.join(format!("data/{split}-*.{ending}")).to_string_lossy());
+        format!("load_dataset(\"{loader}\", data_files={{\"{split}\": {files}}}, split=\"{split}\")")
     }
 
     pub fn path(&self, inside: &str) -> String {
-        quoted(&self.folder.join(inside).to_string_lossy())
+        quoted(&self.folder().join(inside).to_string_lossy())
     }
 
     pub fn shards(&self, split: &str) -> String {
@@ -67,13 +112,12 @@ impl<'a> Advice<'a> {
     /// The output's folder, quoted.
     pub fn root(&self) -> String {
         // `load_dataset("text")` would pick a built-in loader.
-        let is_bare_name = self.folder.is_relative() && self.folder.components().count() == 1;
+        let is_bare_name = self.folder().is_relative() && self.folder.components().count() == 1;
         quoted(&format!("{}{}", if is_bare_name { "./" } else { "" }, self.folder.to_string_lossy()))
     }
 
     /// Python that loads the data, and then makes a trainer with these lines, if there are any.
     pub fn python(&self, trainer: &str) -> String {
-        let root = self.root();
         let mut lines = match self.schema.format {
             _ if self.manifest.has_date_like_text => JSONL_ROWS.to_owned(),
             OutputFormat::Hdf5 => {
@@ -88,7 +132,7 @@ impl<'a> Advice<'a> {
         };
         for (variable, split) in self.variables() {
             lines += &match self.schema.format {
-                OutputFormat::Arrow => format!("{variable} = load_from_disk({root})[\"{split}\"]\n"),
+                OutputFormat::Arrow => format!("{variable} = load_from_disk({})[\"{split}\"]\n", self.place()),
                 _ if self.manifest.has_date_like_text => {
                     let content = hash(self.manifest.files.iter().map(|file| &file.hash).join(""));
                     let files = self.shards(split);
@@ -96,7 +140,7 @@ impl<'a> Advice<'a> {
                         "{variable} = Dataset.from_generator(rows, gen_kwargs={{\"files\": [{files}], \"content\": \"{content}\"}})\n"
                     )
                 }
-                _ => format!("{variable} = load_dataset({root}, split=\"{split}\")\n"),
+                _ => format!("{variable} = {}\n", self.load_dataset(split)),
             };
         }
         // A reward function is handed every column. Other trainers would try to pad them, or take one for their own.

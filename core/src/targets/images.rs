@@ -80,7 +80,7 @@ pub fn lines(advice: &Advice) -> String {
         Layout::Prompt => ("GRPO", "reward_funcs=reward, "),
         _ => ("SFT", "data_collator=out.collator(), "),
     };
-    let mut lines = format!("import recipe_rs  # the wheel recipe-rs\nout = recipe_rs.open({})\n", advice.root());
+    let mut lines = format!("import recipe_rs  # the wheel recipe-rs\nout = recipe_rs.open({})\n", advice.place());
     for (variable, split) in advice.variables() {
         lines += &format!("{variable} = out.dataset(\"{split}\")\n");
     }

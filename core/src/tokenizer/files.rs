@@ -41,6 +41,16 @@ pub struct TokenizerFiles {
     pub processor_template: Option<String>,
 }
 
+/// All the files in a folder that loading a tokenizer from it may read.
+pub(crate) fn files_beside(folder: &Path) -> Vec<PathBuf> {
+    let known = [MAIN].into_iter().chain(NEEDED).chain(USED_IF_THERE).map(|name| folder.join(name));
+    let templates = std::fs::read_dir(folder.join("additional_chat_templates")).into_iter().flatten().flatten();
+    let mut files: Vec<PathBuf> =
+        known.chain(templates.map(|entry| entry.path())).filter(|file| file.is_file()).collect();
+    files.sort();
+    files
+}
+
 /// The `tokenizer.json` that `name` leads to: a file, a folder or a hub id.
 fn locate(name: &str, revision: Option<&str>, base: &Path) -> Result<PathBuf> {
     let path = base.join(name);

@@ -19,6 +19,7 @@ mod words;
 
 pub use encoder::{Encoder, Spelled};
 pub use files::TokenizerFiles;
+pub(crate) use files::files_beside;
 pub use load::Reference;
 pub(crate) use nfc::is_surely_nfc;
 pub use train::{CHATML, Training, train};

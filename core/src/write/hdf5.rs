@@ -2,6 +2,7 @@
 //!
 //! The flat data forgets where rows end, so a `.rows` file beside it holds each row's length in each column (u32).
 
+use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,7 +19,8 @@ use super::derive::list;
 use super::format::{Block, Format, RecordBatches, Shard, batch_of, wrong_block};
 use super::schema::OutputSchema;
 use crate::manifest::FileHash;
-use crate::store::{HashedFile, sync};
+use crate::store::{HashedFile, is_in_bucket, sync};
+use tempfile::{NamedTempFile, TempPath};
 
 pub static FORMAT: Format = Format {
     extensions: &["h5", "rows"],
@@ -34,6 +36,8 @@ const CHUNK: u64 = 1 << 16;
 
 struct Files {
     path: PathBuf,
+    /// The library goes back to change what it has written, so a file for a bucket is made on disk first.
+    on_disk: Option<TempPath>,
     file: H5File,
     columns: Vec<H5Dataset>,
     lengths: HashedFile,
@@ -44,7 +48,8 @@ fn growing<T: H5Type>(group: &H5Group) -> Result<H5Dataset> {
 }
 
 fn create(path: &Path, table: &OutputSchema) -> Result<Box<dyn Shard>> {
-    let file = H5File::options().track_times(false).create(path)?;
+    let on_disk = is_in_bucket(path).then(NamedTempFile::new).transpose()?.map(NamedTempFile::into_temp_path);
+    let file = H5File::options().track_times(false).create(on_disk.as_deref().unwrap_or(path))?;
     let mut columns = Vec::new();
     for field in table.schema()?.fields() {
         let group = file.create_group(field.name())?;
@@ -56,6 +61,7 @@ fn create(path: &Path, table: &OutputSchema) -> Result<Box<dyn Shard>> {
     }
     Ok(Box::new(Files {
         path: path.to_owned(),
+        on_disk,
         file,
         columns,
         lengths: HashedFile::create(&path.with_extension("rows"))?,
@@ -82,8 +88,10 @@ impl Shard for Files {
     fn close(mut self: Box<Self>) -> Result<Vec<FileHash>> {
         self.columns.clear();
         self.file.close_no_sync()?;
+        if let Some(on_disk) = &self.on_disk {
+            return Ok(vec![HashedFile::write_whole(&self.path, File::open(on_disk)?)?, self.lengths.finish()?]);
+        }
         sync(&self.path)?;
-        // The library goes back to change what it has written, so the file is hashed at the end.
         let name = self.path.file_name().unwrap_or_default().to_string_lossy();
         Ok(vec![FileHash::of(&self.path, name)?, self.lengths.finish()?])
     }

@@ -13,7 +13,7 @@ mod parquet;
 mod schema;
 
 pub use facts::{Clash, Facts, RecordPlace};
-pub use format::{Block, Format, Shard, SplitFiles};
+pub use format::{Block, Format, RecordBatches, Shard, SplitFiles};
 pub use jsonl::{compressed, has_date_like_text};
 pub use nested::JsonType;
 pub use schema::{Derivation, OutputColumn, OutputSchema, Part};

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use super::index::{ContaminationIndex, Overlap, units_with_bytes, unmasked};
 use super::weights::{FEWEST_WORDS, MOST_SHARERS, MOST_VARIANTS, WORD, is_stock, weight_of};
 use crate::processor::Reject;
@@ -13,7 +15,7 @@ pub const CONTAMINATED: &str = "contaminated";
 const MOST_QUOTED: usize = 40;
 
 /// For each run that training texts share with the evaluation set, the first few different texts that have it.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Tally(HashMap<u64, Vec<u64>>);
 
 impl Tally {
