@@ -65,9 +65,14 @@ class Bench:
         on_disk = statistics.median(each[0].seconds for each in rounds)
         print(f"{name}: {on_disk:.1f} s and {max(each[0].peak_mb for each in rounds):.0f} MB on disk")
         for label, found in [("bucket", [each[1] for each in rounds]), ("with 30 ms", [each[2] for each in rounds])]:
-            whole, own = statistics.median(each[0].seconds for each in found), statistics.median(each[1] for each in found)
+            whole, own = (
+                statistics.median(each[0].seconds for each in found),
+                statistics.median(each[1] for each in found),
+            )
             peak = max(each[0].peak_mb for each in found)
-            print(f"  {label}: {on_disk / own:.0%} of that speed ({on_disk / whole:.0%} with the server), {peak:.0f} MB")
+            print(
+                f"  {label}: {on_disk / own:.0%} of that speed ({on_disk / whole:.0%} with the server), {peak:.0f} MB"
+            )
         methods = Counter(method for method, *_ in proxy.requests)
         for_8_mb = methods.total() / (self.source.stat().st_size / 8e6)
         print(f"  {for_8_mb:.1f} requests for each 8 MB of input: {dict(methods)}", flush=True)
@@ -78,17 +83,25 @@ class Bench:
         job = self.in_bucket(keys | {"unit_size": "8MB"})
         plain = self.served(job, self.server.port)[0].cpu_seconds
         self.clear(self.server.port)
-        asking = [BUILD / "recipe", "submit", "stages", *job.command[2:]]
-        longest, total = {}, 0.0
+        asking: list[Any] = [BUILD / "recipe", "submit", "stages", *job.command[2:]]
+        seconds = {}
         for stage in subprocess.check_output(asking, text=True).split():
             workers = 1 if stage == "plan" else WORKERS
             shares = [[f"--stage={stage}", f"--worker={worker}/{workers}", "--threads=1"] for worker in range(workers)]
-            seconds = [once(replace(job, command=job.command + share)).cpu_seconds for share in shares]
-            longest[stage] = round(max(seconds), 2)
-            total += sum(seconds)
-        path = sum(longest.values())
-        print(f"{name}: each stage's longest worker sums to {path:.1f} s, {path / total:.1%} of the workers' {total:.0f} s")
-        print(f"  and {path / plain:.1%} of one process's {plain:.0f} s: {longest}", flush=True)
+            seconds[stage] = [once(replace(job, command=job.command + share)).cpu_seconds for share in shares]
+        longest, total = sum(map(max, seconds.values())), sum(map(sum, seconds.values()))
+        print(f"{name}: each stage's longest worker sums to {longest:.1f} s, {longest / total:.1%} of {total:.0f} s")
+        # Every worker loads the tokenizer, which evens them out. One that finds the output whole does little else.
+        idle = replace(job, command=[*job.command, "--stage=write", "--threads=1"])
+        start = statistics.median(once(idle).cpu_seconds for _ in range(9))
+        longest, total = longest - start * len(seconds), total - start * sum(map(len, seconds.values()))
+        print(
+            f"  without {start:.2f} s for each start, {longest / total:.1%} of {total:.0f} s; one process: {plain:.0f} s"
+        )
+        for stage, each in seconds.items():
+            print(
+                f"  {stage}: {sum(each) - start * len(each):.1f} s, the longest {max(each) - start:.2f} s", flush=True
+            )
 
     def memory(self, times: int) -> None:
         for copy in range(1, times):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import orjson
+from buckets import buckets
 from cores import cores
 from features import features
 from peers import END_OF_TEXT
@@ -68,6 +69,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--features", nargs="*", metavar="GROUP", help="time features instead: all, or these groups")
     parser.add_argument("--cores", action="store_true", help="measure how the work is shared among threads instead")
+    parser.add_argument("--buckets", action="store_true", help="time runs in an S3 server, and on workers, instead")
     parser.add_argument("--templates", type=Path, help="a folder with qwen3.jinja and llama3_1.jinja, as trl has")
     parser.add_argument("--no-build", action="store_true")
     arguments = parser.parse_args()
@@ -81,6 +83,9 @@ def main() -> None:
                 subprocess.run(["zstd", "-qd", path, "-o", source], check=True)
         if arguments.cores:
             cores(sources, arguments.tokenizer.resolve(), folder, arguments.runs)
+            return
+        if arguments.buckets:
+            buckets(sources["pt_code"], arguments.tokenizer.resolve(), folder, arguments.runs)
             return
         if arguments.features is not None:
             features(

@@ -75,6 +75,8 @@ def server(folder: Path) -> Iterator[Server]:
 class Proxy:
     port: int = 0
     delay: float = 0
+    #: As Alibaba's OSS does.
+    refuses_conditional_writes: bool = False
     #: Gets each request's method and path, and may answer "503", "stall", "cut", "lose" (the reply) or "drop".
     spoil: Callable[[str, str], str | None] = lambda method, path: None
     #: The method and path of each request, and the bytes of its reply.
@@ -94,10 +96,13 @@ def handler(state: Proxy, upstream_port: int) -> type[BaseHTTPRequestHandler]:
             body = self.rfile.read(length)
             fault = state.spoil(self.command, self.path) if len(body) == length else "drop"
             time.sleep(STALL_SECONDS if fault == "stall" else state.delay)
+            if state.refuses_conditional_writes and "If-None-Match" in self.headers:
+                state.requests.append(("REFUSED", self.path, 0))
+                fault = "501"
             self.close_connection = fault is not None
-            if fault == "503":
-                self.send_error(503)
-            if fault in ("503", "stall", "drop"):
+            if fault in ("501", "503"):
+                self.send_error(int(fault))
+            if fault in ("501", "503", "stall", "drop"):
                 return
             upstream = http.client.HTTPConnection("127.0.0.1", upstream_port)
             upstream.request(self.command, self.path, body, dict(self.headers))

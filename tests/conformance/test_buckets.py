@@ -16,7 +16,7 @@ import pyarrow.parquet
 import pytest
 import recipe_rs
 import s3
-from conftest import BUILD, SAMPLES, SELECTING, command, documents, files, write_jsonl
+from conftest import BUILD, ROOT, SAMPLES, SELECTING, command, documents, files, write_jsonl
 
 SMALL = SAMPLES / "tokenizer"
 FORMATS = ["parquet", "arrow", "jsonl", "jsonl.gz", "jsonl.zst", "megatron", "hdf5"]
@@ -188,6 +188,13 @@ def test_errors_stalls_and_cut_replies_change_no_byte(bucket, monkeypatch):
     assert set(spoiled) == {"503", "cut", "lose", "drop", "stall"}
 
 
+def test_a_server_need_not_take_conditional_writes(bucket):
+    recipe, bucket.proxy.refuses_conditional_writes = selecting(), True
+    command("run", recipe, f"--output={bucket.url}/out", "--threads=1")
+    assert bucket.files("out") == on_disk(recipe)
+    assert len({path for method, path, _ in bucket.proxy.requests if method == "REFUSED"}) == 1
+
+
 def test_an_object_that_changes_during_the_run_is_an_error(bucket):
     text = write_jsonl(Path("in.jsonl"), documents(3_000, 8, words=100)).read_bytes()
     bucket.put("in.jsonl")
@@ -354,3 +361,13 @@ def test_slurm_sends_the_recipe_and_its_files(bucket):
         for i in $(seq 0 $n); do (cd / && SLURM_ARRAY_TASK_ID=$i sh -c "$w") >&2 || exit 1; done; echo 1; }\n"""
     subprocess.run(["sh", "-c", sbatch + script], check=True)
     assert bucket.files("out") == expected
+
+
+def test_the_manuals_commands_work(bucket):
+    commands = (ROOT / "docs/buckets.md").read_text().split("```bash\n")[1].split("```")[0]
+    Path("recipes").symlink_to(ROOT / "recipes")
+    bucket.client.put(str(SAMPLES / "belle.jsonl"), f"{bucket.name}/belle.jsonl")
+    for line in commands.replace("s3://corpora", bucket.url).splitlines():
+        command(*line.split()[1:])
+    assert files(Path("out/sft")) == bucket.files("sft")
+    assert "holds something else" in command("fetch", f"{bucket.url}/sft", "out", check=False).stderr

@@ -78,6 +78,17 @@ fn copies_at_nine_tenths_are_found_even_among_records_from_one_template() {
 }
 
 #[test]
+fn of_thousands_of_copies_one_is_kept_even_among_records_from_its_template() {
+    let mut dice = Dice(13);
+    let template = dice.words(48, false);
+    let original = [template.clone(), dice.words(14, false)].concat();
+    let mut documents: Vec<Words> = (0..2_000).map(|_| [template.clone(), dice.words(14, false)].concat()).collect();
+    documents.extend((0..20_000).map(|_| [original.clone(), dice.words(2, false)].concat()));
+    let found = dropped_documents(&documents);
+    assert!(found.len() >= 19_980 && found.keys().all(|copy| *copy > 2_000), "{}", found.len());
+}
+
+#[test]
 fn drifting_documents_are_dropped_only_for_kept_ones() {
     for chinese in [true, false] {
         let kept = 3_000 - dropped_documents(&drifting(&mut Dice(2), chinese)).len();

@@ -180,7 +180,8 @@ fn a_split_of_very_many_slices_is_cut_alike_whether_or_not_rows_are_dealt() {
     let dir = Dir::with(vec![json!({"text": "one two three four"}); 3_000]);
     let shard_rows = |shuffle: bool| {
         let keys = format!("processor: pt\nsplit: {{train: 1}}\nunit_size: 400B\nshuffle: {shuffle}");
-        dir.recipe(&keys).call("run r.yaml --overwrite --json").json()["splits"]["train"]["shard_rows"].clone()
+        let result = dir.recipe(&keys).call(&format!("run r.yaml --output {shuffle} --worker 0/1 --json")).json();
+        result["splits"]["train"]["shard_rows"].clone()
     };
     // Over 128 slices, a task that is dealt its rows writes several.
     let in_place = shard_rows(false);

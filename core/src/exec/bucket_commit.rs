@@ -17,7 +17,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::commit::{JOURNAL, in_the_way};
-use super::folder::CLAIM;
+use super::work::CLAIM;
 use crate::manifest::{MANIFEST, Manifest, is_inside};
 use crate::store::{HashedFile, Object, StoredFile, at_once, exists, load, store};
 

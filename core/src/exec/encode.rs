@@ -22,7 +22,7 @@ use crate::config::TRAIN;
 use crate::manifest::{REJECTS, add_paths};
 use crate::read::NumberedBatch;
 use crate::resolve::Job;
-use crate::select::{SpoolWriter, Survey, Unit};
+use crate::select::{Setting, SpoolWriter, Survey, Unit};
 use crate::store::HashedFile;
 use crate::threads::locked;
 use crate::write::OutputSchema;
@@ -156,8 +156,12 @@ pub fn sum(tasks: &Tasks, finished: &[Arc<Finished>], draft: &Draft) -> Result<(
             receipt.seen.facts.add(&task.receipt.seen.facts, &job.table.columns)?;
             spools.push((Unit { folder: task.folder.clone(), lines_before, ..Unit::default() }, &task.receipt.outline));
         }
-        let (inputs, is_in_bucket) = (job.recipe.input.len(), tasks.work().is_in_bucket());
-        receipt.survey = Survey::new(&job.saved_parts(), spools, inputs, unit_bytes(&job.recipe), is_in_bucket);
+        let setting = Setting {
+            unit_bytes: unit_bytes(&job.recipe),
+            is_in_bucket: tasks.work().is_in_bucket(),
+            has_many_workers: tasks.folder.is_one_of_many,
+        };
+        receipt.survey = Survey::new(&job.recipe, &job.saved_parts(), spools, setting);
     }
     draft.seal(receipt, Vec::new())
 }

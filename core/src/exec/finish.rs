@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use itertools::Itertools;
@@ -10,8 +9,7 @@ use itertools::Itertools;
 use super::notices::notices;
 use super::options::Stage;
 use super::receipt::{Seen, Written, add_inputs};
-use super::tasks::{Tasks, stages_of};
-use super::work::Finished;
+use super::tasks::{Done, Tasks, stages_of};
 use super::{images, rejects};
 use crate::errors::ErrorKind;
 use crate::layout::Layout;
@@ -28,14 +26,6 @@ use crate::steps::Scores;
 use crate::store::HashedFile;
 use crate::targets::before_training;
 use crate::write::{Format, OutputSchema, SplitFiles};
-
-/// A finished task.
-pub struct Done {
-    pub folder: PathBuf,
-    pub finished: Arc<Finished>,
-    /// What is to be added to the lines of its rejects.
-    pub lines_before: u64,
-}
 
 pub fn finish(tasks: &mut Tasks) -> Result<Box<Manifest>> {
     if let Some(published) = tasks.folder.wait_for_other_workers()? {

@@ -21,16 +21,12 @@ use super::commit::{Commit, JOURNAL, Move};
 use super::existing::{self, stale, up_to_date};
 use super::lock::{Holder, LOCK, Lock};
 use super::options::{RunOptions, Stage};
-use super::parcel::SENT;
 use super::plan::Plan;
-use super::work::{Scratch, UNFINISHED, Work};
+use super::work::{CLAIM, SENT, Scratch, UNFINISHED, WORK, Work};
 use crate::config::Recipe;
 use crate::manifest::{Identity, MANIFEST, Manifest, hash};
 use crate::resolve::Job;
 use crate::store::{Object, exists, is_in_bucket, load, read, store};
-
-pub const WORK: &str = ".work";
-pub const CLAIM: &str = "claim.json";
 
 #[derive(Serialize, Deserialize)]
 struct Claimed<P> {
@@ -48,7 +44,7 @@ pub struct Folder {
     pub work: Work,
     /// None in a bucket.
     lock: Option<Lock>,
-    is_one_of_many: bool,
+    pub is_one_of_many: bool,
     /// Without the hashes of the inputs. Each task notes what it has read.
     identity: Identity,
     /// The outermost folder that this run made.
@@ -232,6 +228,12 @@ impl Folder {
         let cause = format!("{error:#}");
         if cause.contains("cannot ") {
             return error;
+        }
+        if self.work.is_in_bucket()
+            && error.downcast_ref().is_some_and(|error| io::Error::raw_os_error(error).is_some())
+        {
+            let help = "set TMPDIR to a folder with room; the same command then goes on from the tasks that are done";
+            return anyhow!("cannot write in {}: {error}\n  help: {help}", std::env::temp_dir().display());
         }
         if self.work.is_in_bucket() && error.is::<io::Error>() {
             return error.context(format!("cannot write in {}", self.path.display()));

@@ -15,15 +15,13 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
-use super::folder::WORK;
+use super::work::{SENT, WORK};
 use crate::config::{Recipe, SentFile};
 use crate::manifest::{MANIFEST, is_inside};
 use crate::registry::is_script;
 use crate::resolve::Job;
 use crate::store::{HashedFile, StoredFile, exists, is_in_bucket};
 use crate::tokenizer::files_beside;
-
-pub const SENT: &str = "sent";
 
 #[derive(Serialize, Deserialize)]
 struct Contents {

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::finish::Done;
+use super::tasks::Done;
 use crate::manifest::{FileHash, REJECTS, Records};
 use crate::store::{HashedFile, StoredFile, at_once, is_in_bucket, scratch_file};
 use crate::stream::rejects::{SHOWN, first_of_each_reason, renumber};

@@ -145,7 +145,7 @@ fn take_turn(tasks: &mut Tasks, options: &RunOptions, stage: Stage, worker: Opti
     let skipped = sizes.len() - ours.len();
     ours.retain(is_ours);
     if !ours.is_empty() {
-        if stage < Stage::Round(Round::Split) && stage != Stage::Count || !tasks.job.spools() {
+        if matches!(stage, Stage::Encode | Stage::Round(Round::Tally | Round::Hash | Round::Sift)) {
             tasks.job.load_evaluation()?;
         }
         options.progress.start(stage.name(), ours.iter().map(|&task| sizes[task]).sum());
@@ -203,11 +203,11 @@ fn work(tasks: &Tasks, options: &RunOptions, stage: Stage, ours: &[usize]) -> Re
             EncodeTask::open(encoding, ours[index], tasks.work().draft(stage, ours[index])?)
         });
     }
-    let (selection, spools, are_dealt) = (&tasks.selection()?, &tasks.spools()?, Round::Deal.is_needed(&job.recipe));
-    let summary = &tasks.summary(if are_dealt { Round::Deal } else { Round::Order })?;
+    let (selection, spools) = (&tasks.selection()?, &tasks.spools()?);
+    let summary = &tasks.summary(RowFeed::last_round(spools))?;
     flow::run(ours.len(), &|index| {
         let (task, draft) = (&selection.assignments[ours[index]], tasks.work().draft(stage, ours[index])?);
-        let feed = Mutex::new(RowFeed::open(spools, selection, summary, are_dealt, ours[index])?);
+        let feed = Mutex::new(RowFeed::open(spools, selection, summary, ours[index])?);
         let sink = Sink::new(job, schema, draft.path(), &task.split, task.slices[0].picks.start);
         Ok(WriteTask { feed, spools, columns: &job.table.columns, progress, sink, draft })
     })

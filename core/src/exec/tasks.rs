@@ -1,6 +1,7 @@
 //! Which tasks each stage of a run has, and which of them are done and sound.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -22,6 +23,14 @@ use crate::write::OutputSchema;
 pub fn stages_of(job: &Job) -> Vec<Stage> {
     let rounds = Round::ALL.into_iter().filter(|round| job.spools() && round.is_needed(&job.recipe));
     [Stage::Encode].into_iter().chain(rounds.map(Stage::Round)).chain([Stage::Write]).collect()
+}
+
+/// A finished task that the output is made of.
+pub struct Done {
+    pub folder: PathBuf,
+    pub finished: Arc<Finished>,
+    /// What is to be added to the lines of its rejects.
+    pub lines_before: u64,
 }
 
 pub struct Tasks<'a> {
@@ -46,6 +55,7 @@ impl<'a> Tasks<'a> {
     pub fn sizes(&self, stage: Stage) -> Result<Vec<u64>> {
         Ok(match stage {
             Stage::Count | Stage::Encode => (0..self.plan.units.len()).map(|unit| self.plan.bytes_of(unit)).collect(),
+            Stage::Round(Round::Deal) if !self.encoded()?.receipt.survey.deals => Vec::new(),
             Stage::Round(_) => vec![0; self.encoded()?.receipt.survey.stretches.len()],
             Stage::Write if self.job.spools() => {
                 let assignments = self.selection()?.assignments;

@@ -25,6 +25,9 @@ use crate::threads::locked;
 
 /// The number of the task that sums up the others of its stage.
 pub const SUM: usize = usize::MAX;
+pub const WORK: &str = ".work";
+pub const CLAIM: &str = "claim.json";
+pub const SENT: &str = "sent";
 pub const UNFINISHED: &str = "unfinished-";
 const SEAL: &str = "seal.json";
 

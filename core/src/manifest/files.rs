@@ -5,19 +5,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::{MANIFEST, Manifest, REPORT};
 use crate::decode::read_text;
-use crate::store::{self, HashedFile, StoredFile, at_once, is_in_bucket};
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct FileHash {
-    pub path: String,
-    pub bytes: u64,
-    pub hash: String,
-}
+use crate::store::{self, FileHash, HashedFile, StoredFile, at_once, is_in_bucket};
 
 impl FileHash {
     pub(crate) fn of(file: &Path, name: impl Into<String>) -> Result<Self> {

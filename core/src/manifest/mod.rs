@@ -16,7 +16,7 @@ use crate::config::{OutputFormat, Target};
 use crate::lengths::LengthSummary;
 use crate::processor::{KeptField, Reject, Verdict};
 use crate::store;
-pub use files::FileHash;
+pub use crate::store::FileHash;
 pub use identity::{Fingerprints, Identity, InputFingerprint};
 
 pub const FORMAT_VERSION: u32 = 1;

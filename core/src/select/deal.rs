@@ -3,24 +3,13 @@
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 
-use super::outbox::{Desk, Letter, Outbox};
-use super::picks::Pick;
+use super::letters::Letter;
+use super::outbox::{Desk, Outbox};
+use super::picks::{Pick, Placed};
 use super::rounds::Round;
 use super::selector::Selector;
 use super::slices::Selection;
 use super::spool::SpoolFile;
-
-/// A pick that has its number, on its way back to its row.
-#[derive(Clone, Copy, Pod, Zeroable, PartialEq, Eq, PartialOrd, Ord)]
-#[repr(C)]
-pub struct Placed {
-    pub row: u64,
-    pub pick: Pick,
-}
-
-impl Letter for Placed {
-    const FILE: &str = "placed";
-}
 
 /// Its body is the row.
 #[derive(Clone, Copy, Pod, Zeroable, PartialEq, Eq, PartialOrd, Ord)]

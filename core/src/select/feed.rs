@@ -4,8 +4,9 @@ use std::io::{self, Read};
 
 use super::deal::Dealt;
 use super::inbox::{Bin, Inbox};
-use super::outbox::Letter;
+use super::letters::Letter;
 use super::picks::Pick;
+use super::rounds::Round;
 use super::selector::Summary;
 use super::slices::{Selection, Slice};
 use super::spool::SpoolFile;
@@ -42,17 +43,15 @@ pub struct RowBatch {
 }
 
 impl RowFeed {
-    /// `summary` is that of the last round: `deal` if the rows `are_dealt`, and else `order`.
-    pub fn open(
-        spools: &Spools,
-        selection: &Selection,
-        summary: &Summary,
-        are_dealt: bool,
-        task: usize,
-    ) -> io::Result<Self> {
+    /// The round whose summary [`Self::open`] takes.
+    pub fn last_round(spools: &Spools) -> Round {
+        if spools.survey.deals { Round::Deal } else { Round::Order }
+    }
+
+    pub fn open(spools: &Spools, selection: &Selection, summary: &Summary, task: usize) -> io::Result<Self> {
         let slices = selection.assignments[task].slices.clone();
         let wanted = slices[0].picks.start..slices[slices.len() - 1].picks.end;
-        let source = if are_dealt {
+        let source = if spools.survey.deals {
             Source::Dealt(Inbox::open(&spools.work, &summary.posts, task)?)
         } else {
             let (mut runs, bins) = (Vec::new(), spools.stretches());
@@ -103,17 +102,20 @@ impl RowBatch {
 
     /// Rows that lie together are read together.
     fn fetch(&mut self, spools: &Spools) -> io::Result<()> {
-        let mut open: Option<(u32, Mirror)> = None;
-        self.bytes.reserve_exact(self.size());
+        let (mut runs, mut end) = (Vec::new(), 0);
         for run in self.picks.chunk_by(|a, b| a.unit == b.unit && a.offset + u64::from(a.bytes) == b.offset) {
-            let (unit, start) = (run[0].unit, self.bytes.len());
-            let file = match open.take().filter(|(open, _)| *open == unit) {
-                Some((_, file)) => file,
-                None => Mirror::new(spools.file_of_unit(unit as usize, SpoolFile::Rows))?,
-            };
-            self.bytes.resize(start + run.iter().map(|pick| pick.bytes as usize).sum::<usize>(), 0);
-            file.read_exact_at(run[0].offset, &mut self.bytes[start..])?;
-            open = Some((unit, file));
+            let start = end;
+            end += run.iter().map(|pick| pick.bytes as usize).sum::<usize>();
+            runs.push((run[0].unit, run[0].offset, start..end));
+        }
+        self.bytes = vec![0; end];
+        // In the order of the disk, which opens each file once.
+        runs.sort_unstable_by_key(|(unit, offset, _)| (*unit, *offset));
+        for of_unit in runs.chunk_by(|a, b| a.0 == b.0) {
+            let file = Mirror::new(spools.file_of_unit(of_unit[0].0 as usize, SpoolFile::Rows))?;
+            for (_, offset, place) in of_unit {
+                file.read_exact_at(*offset, &mut self.bytes[place.clone()])?;
+            }
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use bytemuck::Pod;
 
-use super::outbox::{Letter, Posted};
+use super::letters::{Letter, Posted};
 use crate::store::{Mirror, Pace, StoredFile, at_once, is_in_bucket, scratch_file};
 
 const PIECE_BYTES: u64 = 8 << 20;

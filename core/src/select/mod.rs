@@ -2,11 +2,13 @@
 //! that share nothing but files, so the corpus may be larger than one machine.
 
 mod contamination;
+mod copies;
 mod deal;
 mod dedup;
 mod draws;
 mod feed;
 mod inbox;
+mod letters;
 mod likeness;
 mod lots;
 mod minhash;
@@ -17,6 +19,7 @@ mod picks;
 mod rounds;
 mod sample;
 mod saved;
+mod saving;
 mod selector;
 mod sift;
 mod slices;
@@ -24,6 +27,7 @@ mod splits;
 mod spool;
 mod spools;
 mod survey;
+mod tasks;
 mod units;
 
 pub use contamination::{CONTAMINATED, ContaminationIndex, EvaluationText, IndexBuilder, Overlap, Purpose, Tally};
@@ -33,8 +37,8 @@ pub use minhash::meeting_keys;
 pub use outbox::Desk;
 pub use rounds::Round;
 pub use saved::{INDEX_FOLDER, INDEX_VERSION, SavedPart, index_parts};
-pub use selector::{Dropped, Handed, Selector, Summary};
-pub use slices::{Selection, SliceSize};
+pub use selector::{Dropped, Handed, Selector, SliceSize, Summary};
+pub use slices::Selection;
 pub use spool::{Entry, Origin, Outline, RecordKeys, SpoolWriter, Spooled};
 pub use spools::Spools;
-pub use survey::{Survey, Unit};
+pub use survey::{Setting, Survey, Unit};

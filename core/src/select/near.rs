@@ -16,18 +16,20 @@ use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 use itertools::Itertools;
 
-use super::dedup::{Duplicate, Record};
+use super::copies::{Duplicate, Record};
 use super::inbox::{Bin, Inbox};
+use super::letters::{Letter, Posted};
 use super::likeness::Wording;
-use super::outbox::{Desk, Letter, Outbox, PostWriter, Posted};
+use super::outbox::{Desk, Outbox, PostWriter};
 use super::rounds::Round;
 use super::selector::Selector;
 use super::spool::{MeetingKey, SpoolFile};
 use crate::config::Dedup;
 use crate::store::Mirror;
 
-/// With so few comparisons for each record, time stays linear however many are alike.
-const MOST_COMPARED: usize = 6;
+/// With so few comparisons for each record, time stays linear however many are alike. See [`Met::candidates`].
+const MOST_CLOSE: usize = 8;
+const MOST_LEADERS: usize = 4;
 /// A record meets so many of the first records with a key, and so many of the latest.
 const FIRST: usize = 3;
 const LATEST: usize = 4;
@@ -141,11 +143,36 @@ impl RowSet {
     }
 }
 
-/// The likeliest to be the original, of the rows that a record has met with these scores.
-fn likeliest(scores: &mut [(u64, u64)]) -> impl Iterator<Item = u64> + use<> {
+/// The earlier rows that one record has met, each with a score for each meeting.
+#[derive(Default)]
+struct Met {
+    all: Vec<(u64, u64)>,
+    /// The first record with each of its keys.
+    leaders: Vec<(u64, u64)>,
+}
+
+/// The rows with the highest sums, and of those the earliest.
+fn best(scores: &mut [(u64, u64)], count: usize) -> impl Iterator<Item = u64> + use<> {
     scores.sort_unstable();
     let sum = |own: &[(u64, u64)]| (Reverse(own.iter().map(|(_, score)| score).sum::<u64>()), own[0].0);
-    scores.chunk_by(|a, b| a.0 == b.0).map(sum).sorted_unstable().take(MOST_COMPARED).map(|(_, row)| row).sorted()
+    scores.chunk_by(|a, b| a.0 == b.0).map(sum).sorted_unstable().take(count).map(|(_, row)| row)
+}
+
+impl Met {
+    fn add(&mut self, meeting: Meeting, body: &[u8]) {
+        let rows = body.as_chunks().0.iter().map(|row| u64::from_ne_bytes(*row));
+        // A meeting in a crowd says little.
+        self.all.extend(rows.clone().map(|row| (row, (1 << 32) / meeting.crowd.max(1))));
+        self.leaders.extend(rows.take(1).map(|row| (row, 1)));
+    }
+
+    /// In rising order. Among many copies the closest are copies too, and the one that is kept leads their crowds.
+    fn candidates(&mut self) -> impl Iterator<Item = u64> + use<> {
+        let (close, leaders) = (best(&mut self.all, MOST_CLOSE), best(&mut self.leaders, MOST_LEADERS));
+        self.all.clear();
+        self.leaders.clear();
+        close.chain(leaders).sorted_unstable().dedup()
+    }
 }
 
 impl Selector<'_> {
@@ -176,22 +203,17 @@ impl Selector<'_> {
     pub(super) fn rank(&self, stretch: usize, desk: &mut Desk) -> Result<()> {
         let mut meetings = self.inbox::<Meeting>(Round::Match, stretch)?;
         let (mut pairs, mut requests) = (PostWriter::create(desk, Pair::FILE)?, Outbox::new(desk));
-        let mut scores = Vec::new();
-        while let Some(Meeting { row, crowd }) = meetings.next_letter()? {
+        let mut met = Met::default();
+        while let Some(meeting @ Meeting { row, .. }) = meetings.next_letter()? {
             self.spools.progress.go_on()?;
-            for (place, earlier) in meetings.body().as_chunks().0.iter().enumerate() {
-                // A meeting in a crowd says little. The first with a key is the likeliest to be kept.
-                let score = (1 << 32) / crowd.max(1) * if place == 0 { 2 } else { 1 };
-                scores.push((u64::from_ne_bytes(*earlier), score));
-            }
+            met.add(meeting, meetings.body());
             if meetings.peek().is_some_and(|next| next.row == row) {
                 continue;
             }
-            for candidate in likeliest(&mut scores).filter(|candidate| *candidate < row) {
+            for candidate in met.candidates().filter(|candidate| *candidate < row) {
                 pairs.put(stretch, &Pair { row, candidate }, &[])?;
                 requests.put(self.spools.stretch_of(candidate), Request { candidate, stretch: stretch as u64 }, &[])?;
             }
-            scores.clear();
         }
         pairs.finish(desk)?;
         Ok(requests.finish(desk)?)

@@ -1,42 +1,14 @@
-//! How a task sends letters to the tasks of a later round.
-//!
-//! It writes one file for each kind of letter, with a bin for each receiver, so that a receiver reads one range of it.
-//!
-//! ```text
-//! task 0   | bin 0 | bin 1 | bin 2 |
-//! task 1   | bin 0   | bin 1 | bin 2 |      the next round's task 1 merges every bin 1
-//! ```
+//! Writes letters, in the order of their bins.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
-use bytemuck::Pod;
-use serde::{Deserialize, Serialize};
-
 use super::inbox::{Inbox, held_bytes};
+use super::letters::{Letter, Posted};
 use crate::manifest::FileHash;
 use crate::store::{HashedFile, Mirror, scratch_file};
-
-/// The letters in a bin are in order.
-pub trait Letter: Pod + Ord + Send {
-    const FILE: &str;
-
-    /// How many bytes follow it.
-    fn body_bytes(&self) -> usize {
-        0
-    }
-}
-
-/// The files that one task has written for later rounds.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Posted {
-    /// In the run's work.
-    pub folder: String,
-    /// For each file, where each of its bins starts, and then its end.
-    pub bins: BTreeMap<String, Vec<u64>>,
-}
 
 /// Where a task writes.
 pub struct Desk {
@@ -190,15 +162,11 @@ impl<L: Letter> Outbox<L> {
     }
 }
 
-/// Which of `bins` equal ranges a hash lies in.
-pub fn bin_of(hash: u64, bins: usize) -> usize {
-    ((u128::from(hash) * bins as u128) >> 64) as usize
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::processor::random;
+    use crate::select::letters::bin_of;
     use crate::store::bucket_for_test;
 
     impl Letter for u64 {

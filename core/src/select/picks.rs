@@ -5,10 +5,11 @@ use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
 use super::draws::{Allotted, Draws};
+use super::letters::{Letter, bin_of};
 use super::mix::Mixture;
-use super::outbox::{Desk, Letter, Outbox, bin_of};
+use super::outbox::{Desk, Outbox};
 use super::rounds::Round;
-use super::saved::WrittenRecord;
+use super::saving::WrittenRecord;
 use super::selector::{Dropped, Handed, Selector};
 use super::spool::Entry;
 
@@ -30,6 +31,18 @@ pub struct Pick {
 
 impl Letter for Pick {
     const FILE: &str = "picks";
+}
+
+/// A pick that has its number, on its way back to its row.
+#[derive(Clone, Copy, Pod, Zeroable, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(C)]
+pub struct Placed {
+    pub row: u64,
+    pub pick: Pick,
+}
+
+impl Letter for Placed {
+    const FILE: &str = "placed";
 }
 
 /// So many picks, of so many bytes. Counted from the first pick, it is a place among them.

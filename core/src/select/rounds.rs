@@ -63,7 +63,7 @@ impl Round {
             Self::Weigh | Self::TopUp => recipe.mixes(),
             Self::Pick | Self::Order => true,
             Self::Index => recipe.dedup.as_ref().is_some_and(Dedup::saves_index),
-            // Otherwise rows are read where they lie, in order. In a bucket, each gap between them would cost a request.
+            // The survey has the last word.
             Self::Deal => recipe.shuffle || is_in_bucket(&recipe.output.path),
         }
     }

@@ -1,6 +1,4 @@
-//! Does the tasks of a round, and sums them up for the rounds that follow.
-//!
-//! A task reads its stretch, the letters in its bin and the sums so far. It leaves letters, and a small finding for the sum.
+//! What every task of a round works with, and what it leaves.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
@@ -9,15 +7,12 @@ use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::contamination::{ContaminationIndex, Tally};
-use super::dedup::Duplicate;
-use super::draws::Draws;
+use super::contamination::ContaminationIndex;
+use super::copies::Duplicate;
 use super::inbox::Inbox;
-use super::mix::Mixture;
-use super::outbox::{Desk, Letter, Posted};
-use super::picks::starts;
+use super::letters::{Letter, Posted};
+use super::outbox::Desk;
 use super::rounds::Round;
-use super::slices::SliceSize;
 use super::spool::Entry;
 use super::spools::Spools;
 use crate::config::{Dedup, Recipe};
@@ -43,7 +38,7 @@ type Report<'r> = &'r (dyn Fn(&Entry, Dropped, &mut dyn Write) -> io::Result<Rej
 pub struct Handed {
     pub posted: Posted,
     /// JSON, of a type that the round knows.
-    finding: String,
+    pub(super) finding: String,
     /// For each input, the records that it has left out. Their lines are in its `rejects.jsonl`.
     pub losses: BTreeMap<usize, Records>,
     /// Its files of the index for later runs.
@@ -69,7 +64,7 @@ pub(super) fn findings<T: DeserializeOwned>(tasks: &[&Handed]) -> Result<Vec<T>>
 pub struct Summary {
     /// For each task, and then for the sum itself.
     pub(super) posts: Vec<Posted>,
-    finding: String,
+    pub(super) finding: String,
 }
 
 impl Summary {
@@ -98,6 +93,14 @@ impl Losses<'_> {
     }
 }
 
+/// How large a slice is to be.
+#[derive(Clone, Copy)]
+pub struct SliceSize {
+    pub bytes: u64,
+    /// All but the last of a split have a multiple of this many rows.
+    pub rows_together: u64,
+}
+
 pub struct Selector<'s> {
     pub recipe: &'s Recipe,
     /// Only the rounds up to `sift` need it.
@@ -108,18 +111,7 @@ pub struct Selector<'s> {
     pub report: Report<'s>,
 }
 
-/// What the tasks of a round have in common, of the earlier rounds' sums.
-pub struct Known<'s> {
-    pub(super) tally: Tally,
-    pub(super) draws: Draws<'s>,
-}
-
 impl<'s> Selector<'s> {
-    pub fn known_before(&self, round: Round) -> Result<Known<'s>> {
-        let tally = if matches!(round, Round::Hash | Round::Sift) { self.found(Round::Tally, round)? } else { None };
-        Ok(Known { tally: tally.unwrap_or_default(), draws: Draws::before(self, round)? })
-    }
-
     /// What a round has found, if the recipe has it and it comes `before` another.
     pub(super) fn found<T: DeserializeOwned>(&self, round: Round, before: Round) -> Result<Option<T>> {
         if round >= before || !round.is_needed(self.recipe) {
@@ -139,55 +131,5 @@ impl<'s> Selector<'s> {
 
     pub(super) fn is_near(&self) -> bool {
         matches!(self.recipe.dedup, Some(Dedup::Near(_)))
-    }
-
-    pub fn run(&self, round: Round, known: &Known, task: usize, desk: &mut Desk) -> Result<Handed> {
-        let (tally, draws, nothing) = (&known.tally, &known.draws, |()| Handed::default());
-        let handed = match round {
-            Round::Tally => Handed::finding(&self.tally(task)?)?,
-            Round::Hash => self.post_hashes(task, tally, desk).map(nothing)?,
-            Round::Match if self.is_near() => self.arrange_meetings(task, desk).map(nothing)?,
-            Round::Match => self.find_exact_copies(task, desk).map(nothing)?,
-            Round::Rank => self.rank(task, desk).map(nothing)?,
-            Round::Lend => self.lend(task, desk).map(nothing)?,
-            Round::Compare => self.compare(task, desk).map(nothing)?,
-            Round::Sift => self.sift(task, tally, desk)?,
-            Round::Split => Handed::finding(&draws.draw_prompts(self.survivors(task)?)?)?,
-            Round::Sample => Handed::finding(&draws.stock_of_records(self.survivors(task)?)?)?,
-            Round::Trim => Handed::finding(&draws.undecided_records(self.survivors(task)?)?)?,
-            Round::Weigh => Handed::finding(&draws.stock_of_tokens(self.survivors(task)?)?)?,
-            Round::TopUp => Handed::finding(&draws.undecided_rows(self.survivors(task)?)?)?,
-            Round::Pick => self.pick(task, draws, desk)?,
-            Round::Order => Handed::finding(&self.order(task, draws, desk)?)?,
-            Round::Index => Handed { index: self.save_index(task, desk)?, ..Handed::default() },
-            Round::Deal => self.deal(task, desk).map(nothing)?,
-        };
-        Ok(Handed { posted: desk.posted.clone(), ..handed })
-    }
-
-    /// `tasks` are all of the round.
-    pub fn sum(&self, round: Round, tasks: &[&Handed], desk: &mut Desk) -> Result<Summary> {
-        use serde_json::to_string as json;
-        let mut posts: Vec<Posted> = tasks.iter().map(|task| task.posted.clone()).collect();
-        let draws = || Draws::before(self, round);
-        if round == Round::Compare {
-            self.settle(&posts, desk)?;
-        }
-        let finding = match round {
-            Round::Tally => json(&findings(tasks)?.into_iter().fold(Tally::default(), Tally::merged))?,
-            Round::Split => json(&draws()?.splits.fill_counts(findings(tasks)?)?)?,
-            Round::Sample => json(&draws()?.samples.cut_roughly(self.recipe, &findings(tasks)?)?)?,
-            Round::Trim => json(&draws()?.samples.cut_exactly(&findings::<Vec<_>>(tasks)?.concat()))?,
-            Round::Weigh => json(&Mixture::new(self.recipe, &findings(tasks)?)?)?,
-            Round::TopUp => {
-                let mixture: Mixture = (self.summary)(Round::Weigh)?.finding()?;
-                json(&mixture.topped_up(&findings::<Vec<_>>(tasks)?.concat()))?
-            }
-            Round::Pick => json(&starts(&findings(tasks)?))?,
-            Round::Order => json(&self.selection(draws()?, &findings(tasks)?)?)?,
-            _ => String::new(),
-        };
-        posts.push(desk.posted.clone());
-        Ok(Summary { posts, finding })
     }
 }

@@ -7,8 +7,9 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::contamination::Tally;
-use super::dedup::Duplicate;
-use super::outbox::{Desk, Letter, PostWriter};
+use super::copies::Duplicate;
+use super::letters::Letter;
+use super::outbox::{Desk, PostWriter};
 use super::rounds::Round;
 use super::selector::{Dropped, Handed, Selector};
 use super::spool::Entry;

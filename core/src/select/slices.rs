@@ -5,11 +5,11 @@ use std::ops::Range;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::deal::Placed;
 use super::draws::Draws;
+use super::letters::Letter;
 use super::mix::Mixture;
-use super::outbox::{Desk, Letter, Outbox, PostWriter};
-use super::picks::{Amount, Pick};
+use super::outbox::{Desk, Outbox, PostWriter};
+use super::picks::{Amount, Pick, Placed};
 use super::rounds::Round;
 use super::selector::Selector;
 use crate::manifest::Share;
@@ -41,14 +41,6 @@ pub struct Selection {
     pub(super) starts: Vec<u64>,
 }
 
-/// How large a slice is to be.
-#[derive(Clone, Copy)]
-pub struct SliceSize {
-    pub bytes: u64,
-    /// All but the last of a split have a multiple of this many rows.
-    pub rows_together: u64,
-}
-
 /// The slices of a split that lies between two places. It is cut at or soon after each of the `cuts`.
 fn slices(first: Amount, end: Amount, cuts: impl Iterator<Item = Amount>, rows_together: u64) -> Vec<Slice> {
     let (mut slices, mut start) = (Vec::new(), first);
@@ -69,8 +61,7 @@ impl Selector<'_> {
     pub(super) fn order(&self, bin: usize, draws: &Draws, desk: &mut Desk) -> Result<Vec<Vec<Amount>>> {
         let (spools, starts) = (self.spools, (self.summary)(Round::Pick)?.finding::<Vec<Amount>>()?);
         let (mut picks, mut placed) = (self.inbox::<Pick>(Round::Pick, bin)?, Outbox::new(desk));
-        let mut sorted =
-            (!Round::Deal.is_needed(self.recipe)).then(|| PostWriter::create(desk, Pick::FILE)).transpose()?;
+        let mut sorted = (!spools.survey.deals).then(|| PostWriter::create(desk, Pick::FILE)).transpose()?;
         let mut cuts = vec![Vec::new(); draws.splits.names.len()];
         for (split, cuts) in cuts.iter_mut().enumerate() {
             let (first, mut place) = (starts[split * spools.stretches()], starts[split * spools.stretches() + bin]);
@@ -100,7 +91,7 @@ impl Selector<'_> {
             slices(starts[split * bins], starts[(split + 1) * bins], cuts, self.slice_size.rows_together)
         };
         let all: Vec<Vec<Slice>> = (0..draws.splits.names.len()).map(of_split).collect();
-        let most_tasks = match Round::Deal.is_needed(self.recipe) {
+        let most_tasks = match self.spools.survey.deals {
             true => FEWEST_TASKS.max(TASKS_FOR_STRETCH * bins),
             false => usize::MAX,
         };

@@ -4,11 +4,15 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::rounds::Round;
 use super::saved::SavedPart;
 use super::spool::{Entry, Mark, Outline, SpoolFile};
+use crate::config::Recipe;
 
 const MOST_STRETCHES: u64 = 1_024;
 const FEWEST_ROWS: u64 = 64;
+/// Spools of up to this size are likely to be in the memory of the machine that has just written them.
+const CACHED_BYTES: u64 = 4 << 30;
 
 /// The spool of a finished task.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -48,6 +52,16 @@ pub struct Survey {
     pub first_rows: Vec<u64>,
     /// How many records the units hold.
     pub records: u64,
+    /// Whether rows are sent to the tasks that write them. Otherwise those read them where they lie.
+    pub deals: bool,
+}
+
+/// How a run keeps its work.
+#[derive(Clone, Copy)]
+pub struct Setting {
+    pub unit_bytes: u64,
+    pub is_in_bucket: bool,
+    pub has_many_workers: bool,
 }
 
 fn rows_until(mark: &Mark) -> u64 {
@@ -62,14 +76,8 @@ fn stretch_count(bytes: u64, rows: u64, unit_bytes: u64, is_in_bucket: bool) -> 
 }
 
 impl Survey {
-    pub fn new(
-        saved: &[SavedPart],
-        spools: Vec<(Unit, &Outline)>,
-        inputs: usize,
-        unit_bytes: u64,
-        is_in_bucket: bool,
-    ) -> Self {
-        let mut survey = Self { rows_before: vec![0], first_rows: vec![0; inputs], ..Self::default() };
+    pub fn new(recipe: &Recipe, saved: &[SavedPart], spools: Vec<(Unit, &Outline)>, setting: Setting) -> Self {
+        let mut survey = Self { rows_before: vec![0], first_rows: vec![0; recipe.input.len()], ..Self::default() };
         // The smallest spans, each with the row at which it ends.
         let mut pieces: Vec<(Span, u64)> = Vec::new();
         for (holder, part) in saved.iter().enumerate() {
@@ -90,11 +98,15 @@ impl Survey {
             survey.rows_before.push(before + rows_until(&from));
             survey.units.push(Unit { end: from, ..unit });
         }
-        survey.cut(pieces, saved.len(), unit_bytes, is_in_bucket);
+        survey.cut(pieces, saved.len(), setting);
+        // Dealing copies every row once more. It spares a read for each row of a shuffle, and in a bucket one for each gap.
+        let rows_bytes: u64 = survey.units.iter().map(|unit| unit.end[SpoolFile::Rows as usize]).sum();
+        let is_worth_it = setting.is_in_bucket || setting.has_many_workers || rows_bytes > CACHED_BYTES;
+        survey.deals = Round::Deal.is_needed(recipe) && is_worth_it;
         survey
     }
 
-    fn cut(&mut self, pieces: Vec<(Span, u64)>, saved_parts: usize, unit_bytes: u64, is_in_bucket: bool) {
+    fn cut(&mut self, pieces: Vec<(Span, u64)>, saved_parts: usize, Setting { unit_bytes, is_in_bucket, .. }: Setting) {
         let size = |span: &Span| span.to.iter().sum::<u64>() - span.from.iter().sum::<u64>();
         let all_bytes: u64 = pieces.iter().map(|(span, _)| size(span)).sum();
         let count = stretch_count(all_bytes, pieces.last().map_or(0, |(_, end)| *end), unit_bytes, is_in_bucket);

@@ -6,12 +6,19 @@ use std::path::Path;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
+use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::bucket::{Object, Upload, is_in_bucket};
-use crate::manifest::FileHash;
 
 const FLUSH_BYTES: u64 = 8 << 20;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileHash {
+    pub path: String,
+    pub bytes: u64,
+    pub hash: String,
+}
 
 struct DiskFile {
     file: BufWriter<Arc<File>>,

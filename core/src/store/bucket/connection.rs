@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Setting};
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::multipart::MultipartStore;
-use object_store::{BackoffConfig, ClientConfigKey, ObjectStore, RetryConfig};
+use object_store::{ClientConfigKey, ObjectStore, RetryConfig};
 use tokio::runtime::Runtime;
 
 use super::address::Address;
@@ -24,6 +25,8 @@ pub struct Connection {
     pub runtime: &'static Runtime,
     /// The start of its objects' paths.
     pub root: String,
+    /// Whether the server has refused a write for its condition.
+    pub refuses_conditions: AtomicBool,
 }
 
 /// All that a client is made from. A notebook may change the variables between runs.
@@ -47,15 +50,27 @@ fn is_for_buckets(name: &std::ffi::OsStr) -> bool {
     ["AWS_", "AZURE_", "GOOGLE_"].iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
 }
 
+/// For hiccups. [`super::Object`] waits out longer trouble, and also what the library does not try again.
 fn retries() -> RetryConfig {
-    let backoff = BackoffConfig { base: 3.0, ..BackoffConfig::default() };
-    RetryConfig { backoff, max_retries: 5, retry_timeout: Duration::from_secs(300) }
+    RetryConfig { max_retries: 2, retry_timeout: Duration::from_secs(10), ..RetryConfig::default() }
+}
+
+/// The library takes an endpoint for that of one bucket, and would use it for any other as well.
+fn with_bucket_in_host(endpoint: &str, bucket: &str) -> String {
+    match endpoint.split_once("://") {
+        Some((scheme, host)) if !host.starts_with(&format!("{bucket}.")) => format!("{scheme}://{bucket}.{host}"),
+        _ => endpoint.to_owned(),
+    }
 }
 
 fn s3(bucket: &str) -> io::Result<AmazonS3Builder> {
     let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retries());
     let is_set = |builder: &AmazonS3Builder, setting| builder.get_config_value(&setting).is_some();
-    let is_anonymous = builder.get_config_value(&Setting::SkipSignature).is_some_and(|skips| skips != "false");
+    let is_on = |builder: &AmazonS3Builder, setting| {
+        let value = builder.get_config_value(&setting).unwrap_or_default().to_lowercase();
+        ["1", "true", "on", "yes", "y"].contains(&&*value)
+    };
+    let is_anonymous = is_on(&builder, Setting::SkipSignature);
     let has_keys = is_set(&builder, Setting::AccessKeyId) || is_set(&builder, Setting::WebIdentityTokenFile);
     for (setting, value) in profile::settings(!has_keys && !is_anonymous)? {
         if !is_set(&builder, setting) {
@@ -63,9 +78,16 @@ fn s3(bucket: &str) -> io::Result<AmazonS3Builder> {
         }
     }
     let endpoint = builder.get_config_value(&Setting::S3Endpoint).or(builder.get_config_value(&Setting::Endpoint));
+    let endpoint = endpoint.unwrap_or_default();
     // As other clients do: whoever writes http:// means it.
-    if endpoint.is_some_and(|endpoint| endpoint.starts_with("http://")) {
+    if endpoint.starts_with("http://") {
         builder = builder.with_config(Setting::Client(ClientConfigKey::AllowHttp), "true");
+    }
+    // Alibaba's OSS takes no other kind of request.
+    if endpoint.contains(".aliyuncs.com") || !endpoint.is_empty() && is_on(&builder, Setting::VirtualHostedStyleRequest)
+    {
+        let endpoint = with_bucket_in_host(endpoint.trim_end_matches('/'), bucket);
+        builder = builder.with_virtual_hosted_style_request(true).with_config(Setting::S3Endpoint, endpoint);
     }
     // The library's 30 s are too few for the server to copy a large shard.
     if std::env::var_os("AWS_TIMEOUT").is_none() {
@@ -108,7 +130,8 @@ fn connect_by(root: String, client: impl FnOnce() -> io::Result<Box<dyn Client>>
     if let Some(connection) = all.open.get(&origin) {
         return Ok(connection.clone());
     }
-    let connection = Arc::new(Connection { client: client()?, runtime: all.runtime, root });
+    let connection =
+        Arc::new(Connection { client: client()?, runtime: all.runtime, root, refuses_conditions: false.into() });
     all.open.insert(origin, connection.clone());
     Ok(connection)
 }
@@ -118,4 +141,17 @@ pub fn in_memory() -> std::path::PathBuf {
     let root = format!("s3://{}", crate::store::unique_name());
     connect_by(root.clone(), || Ok(Box::new(object_store::memory::InMemory::new()))).unwrap();
     root.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_endpoint_that_names_one_bucket_never_serves_another() {
+        for endpoint in ["https://oss.example", "https://web.oss.example"] {
+            assert_eq!(with_bucket_in_host(endpoint, "web"), "https://web.oss.example");
+        }
+        assert_eq!(with_bucket_in_host("https://web.oss.example", "code"), "https://code.web.oss.example");
+    }
 }

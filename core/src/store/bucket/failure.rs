@@ -28,10 +28,16 @@ fn without_secrets(text: &str) -> String {
     shown
 }
 
-/// Whether the same request may yet succeed. The library has tried again already, unless a reply was cut or late.
+/// The path at which a machine is asked for its role.
+const ROLE: &str = "/latest/api/token";
+
+/// Whether the same request may yet succeed. The library tells these cases apart in its messages alone.
 pub fn may_pass(error: &Error) -> bool {
     let text = error.to_string();
-    matches!(error, Error::Generic { .. }) && !text.contains("status code: 4") && !text.contains("status code: 3")
+    let has = |words: &[&str]| words.iter().any(|word| text.contains(word));
+    let is_final = has(&["status code: 3", "status code: 4", "status code: 501", "redirect", ROLE]);
+    matches!(error, Error::Generic { .. })
+        && (!is_final || has(&["status code: 408", "status code: 429", "RequestTimeout"]))
 }
 
 pub fn in_words(error: Error) -> io::Error {
@@ -46,7 +52,7 @@ pub fn in_words(error: Error) -> io::Error {
         Error::NotFound { .. } => return io::Error::new(ErrorKind::NotFound, "there is no such object"),
         Error::Precondition { .. } => return changed(),
         Error::AlreadyExists { .. } => return ErrorKind::AlreadyExists.into(),
-        _ if text.contains("/latest/api/token") => (
+        _ if text.contains(ROLE) => (
             ErrorKind::PermissionDenied,
             "there are no keys, and the machine has no role".into(),
             "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY or, for a public bucket, AWS_SKIP_SIGNATURE=true",

@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
@@ -17,8 +19,9 @@ use super::address::Address;
 use super::connection::{Client, Connection, connect};
 use super::failure;
 
-/// Each with the library's own retries.
-const ATTEMPTS: usize = 4;
+/// A request is given up once it has had both.
+const FEWEST_ATTEMPTS: u32 = 4;
+const PATIENCE: Duration = Duration::from_secs(30);
 const NOTE: Attribute = Attribute::Metadata(std::borrow::Cow::Borrowed("recipe"));
 
 /// One state of an object.
@@ -87,12 +90,16 @@ impl Object {
     ) -> Pending<T> {
         let Self { connection, key } = self.clone();
         let attempts = async move {
-            let mut attempt = 1;
+            let (started, mut attempt) = (Instant::now(), 1);
             loop {
                 match request(&*connection.client, &key).await {
-                    Err(error) if attempt < ATTEMPTS && failure::may_pass(&error) => attempt += 1,
+                    Err(error)
+                        if failure::may_pass(&error) && (attempt < FEWEST_ATTEMPTS || started.elapsed() < PATIENCE) => {
+                    }
                     outcome => return outcome.map_err(failure::in_words),
                 }
+                tokio::time::sleep(Duration::from_millis(50 << attempt.min(6))).await;
+                attempt += 1;
             }
         };
         Pending { connection: self.connection.clone(), task: self.connection.runtime.spawn(attempts) }
@@ -136,14 +143,21 @@ impl Object {
         self.put_with(bytes, PutOptions { attributes, ..PutOptions::default() })
     }
 
-    /// Returns false if there is an object already, which then stays.
+    /// An object that is there already stays. Returns whether these bytes are surely the object's.
     pub fn put_first(&self, bytes: Bytes) -> io::Result<bool> {
-        match self.put_with(bytes.clone(), PutMode::Create.into()) {
-            Ok(()) => Ok(true),
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-            // Some servers take no conditions.
-            Err(_) if self.version_and_note().is_ok() => Ok(false),
-            Err(_) => self.put(bytes, None).map(|()| true),
+        if !self.connection.refuses_conditions.load(Ordering::Relaxed) {
+            match self.put_with(bytes.clone(), PutMode::Create.into()) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(false),
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                    self.connection.refuses_conditions.store(true, Ordering::Relaxed);
+                }
+                outcome => return outcome.map(|()| true),
+            }
+        }
+        // Of two that come within a moment, the second then stays. Their tasks have had the same input.
+        match self.version_and_note() {
+            Err(error) if error.kind() == ErrorKind::NotFound => self.put(bytes, None).map(|()| false),
+            outcome => outcome.map(|_| false),
         }
     }
 

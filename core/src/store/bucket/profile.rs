@@ -7,16 +7,13 @@ use std::path::PathBuf;
 use configparser::ini::Ini;
 use object_store::aws::AmazonS3ConfigKey as Setting;
 
-use crate::decode::read_text;
-
 /// `variable` can name another file. One that is not there is empty.
 fn load(variable: &str, name: &str) -> io::Result<Ini> {
     let path = env::var_os(variable).map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".aws").join(name)));
     let mut file = Ini::new_cs();
     if let Some(path) = path.filter(|path| path.is_file()) {
-        let text = read_text(&path).map_err(|error| io::Error::other(format!("{error:#}")))?;
         // The parser's message may quote a key.
-        file.read(text).map_err(|_| io::Error::other(format!("{} is not a valid settings file", path.display())))?;
+        file.load(&path).map_err(|_| io::Error::other(format!("cannot read the settings in {}", path.display())))?;
     }
     Ok(file)
 }
