@@ -74,6 +74,10 @@ fn worker(text: &str) -> Result<(usize, usize), &'static str> {
     numbers.filter(|(index, count)| index < count).ok_or("write I/N, with I from 0 to N - 1")
 }
 
+fn on_disk(text: &str) -> Result<PathBuf, String> {
+    if text.contains("://") { Err("this must be on disk".into()) } else { Ok(text.into()) }
+}
+
 fn stages() -> impl TypedValueParser<Value = Stage> {
     PossibleValuesParser::new(Stage::each().map(Stage::name))
         .try_map(|name| Stage::each().find(|stage| stage.name() == name).ok_or("no such stage"))
@@ -187,7 +191,7 @@ pub struct NewArgs {
     #[arg(long, value_name = "PATH")]
     pub tokenizer: Option<String>,
     /// The recipe file to write
-    #[arg(long, value_name = "FILE", default_value = "recipe.yaml")]
+    #[arg(long, value_name = "FILE", default_value = "recipe.yaml", value_parser = on_disk)]
     pub output: PathBuf,
 }
 
@@ -256,7 +260,7 @@ pub struct TrainArgs {
     /// Anything that a recipe's `input` takes, a map in YAML too; give it again for more
     #[arg(long, required = true, value_name = "PATH")]
     pub input: Vec<String>,
-    #[arg(long, value_name = "FOLDER")]
+    #[arg(long, value_name = "FOLDER", value_parser = on_disk)]
     pub output: PathBuf,
     /// In all, special and reserved tokens included
     #[arg(long, value_name = "N", default_value_t = 32_000)]

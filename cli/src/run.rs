@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use recipe_core::pipeline::{Parcel, Progress, cores};
+use recipe_core::pipeline::{Parcel, Progress, Stage, cores};
 use recipe_core::{Outcome, Recipe, RunOptions};
 use serde_json::json;
 
@@ -98,6 +98,9 @@ fn report(outcome: Outcome, took: Duration, as_json: bool) -> Result<()> {
     match outcome {
         Outcome::Partial { stage, tasks, done } if as_json => {
             terminal::json(&json!({"status": "partial", "stage": stage.name(), "tasks": tasks, "done": done}))
+        }
+        Outcome::Partial { stage: Stage::Plan, tasks, .. } => {
+            line(format!("plan: {} to encode", counted(tasks as u64, "unit")))
         }
         Outcome::Partial { stage, tasks, done } => line(format!(
             "{}: did {done} of {}; the output is not whole yet",

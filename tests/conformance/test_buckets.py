@@ -6,6 +6,7 @@ import json
 import os
 import random
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -82,7 +83,7 @@ def test_large_files_go_by_ranges_and_parts(bucket):
     recipe = recipe_of(input=f"{bucket.url}/in.jsonl", output={"path": "out", "keep": ["$line"]}, unit_size="8MB")
     bucket.proxy.requests.clear()
     command("run", recipe, "--stage=plan")
-    assert sum(count for *_, count in bucket.proxy.requests) < size / 20
+    assert sum(count for *_, count in bucket.proxy.requests) < 2 << 20
 
 
 def test_each_kind_of_input_is_read_as_from_disk(bucket):
@@ -213,6 +214,25 @@ def test_an_object_that_changes_during_the_run_is_an_error(bucket):
     assert "in.jsonl changed" in command("run", recipe, check=False).stderr
 
 
+def test_a_run_that_fails_does_not_pass_off_the_old_output_as_its_own(bucket):
+    write_jsonl(Path("in.jsonl"), [{"text": "kept"}])
+    recipe = recipe_of(input="in.jsonl", output=f"{bucket.url}/out", steps=[{"filter": {"when": "text == 'kept'"}}])
+    command("run", recipe)
+    old = bucket.files("out")
+    write_jsonl(Path("in.jsonl"), [{"text": "lost"}])
+    assert "no row was kept" in command("run", recipe, "--overwrite", check=False).stderr
+    assert bucket.files("out") == old
+
+
+def test_what_was_sent_waits_for_its_workers_while_another_run_comes_and_goes(bucket):
+    recipe, there = selecting(), f"--output={bucket.url}/out"
+    sent = command("submit", "files", recipe, there, "--set=seed=7").stdout.strip()
+    command("run", recipe, there)
+    command("run", sent, "--overwrite")
+    assert bucket.files("out") == on_disk(recipe, "--set=seed=7")
+    assert "is over" in command("run", sent, "--stage=write", "--worker=5/6").stdout
+
+
 def test_workers_need_no_lock_and_take_over_what_one_has_left(bucket):
     recipe = selecting(output={"path": "out", "keep": ["$line"]}, dedup={"near": {"save_index": True}})
     expected, stages = on_disk(recipe), command("submit", "stages", recipe, f"--output={bucket.url}/out").stdout.split()
@@ -224,7 +244,8 @@ def test_workers_need_no_lock_and_take_over_what_one_has_left(bucket):
             assert [run.wait() for run in runs] == [0, 0], stage
     assert bucket.files("out") == expected
     bucket.client.rm(f"{bucket.name}/out", recursive=True)
-    assert [run.wait() for run in [start(recipe, bucket) for _ in range(3)]] == [0, 0, 0]
+    assert 0 in [run.wait() for run in [start(recipe, bucket) for _ in range(3)]]
+    command("run", recipe, f"--output={bucket.url}/out")
     assert bucket.files("out") == expected
 
 
@@ -286,6 +307,22 @@ def test_the_printed_lines_load_the_rows(bucket, format):
             ).stdout
         )
     assert rows[0] == rows[1] and len(rows[0]) > 10_000
+
+
+@pytest.mark.parametrize("format", ["parquet", "jsonl", "arrow"])
+def test_the_same_lines_load_the_new_rows_once_an_output_is_replaced(bucket, format, monkeypatch):
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", Path("cache").absolute())
+    write_jsonl(Path("in.jsonl"), documents(8, 13))
+    for name in ["plain", "odd[1]::x"]:
+        recipe = recipe_of(input="in.jsonl", output={"path": f"{bucket.url}/{name}", "format": format})
+        lines = json.loads(command("run", recipe, "--json").stdout)["load"].split("import torch")[0]
+        for limit in [8, 6]:
+            command("run", recipe, f"--limit={limit}", "--overwrite")
+            if lines.startswith("# first: recipe "):
+                shutil.rmtree(shlex.split(lines.splitlines()[0])[-1], ignore_errors=True)
+                command(*shlex.split(lines.splitlines()[0])[3:])
+            exec(lines, names := {})  # noqa: S102
+            assert len(names["data"]) == limit
 
 
 def test_python_writes_to_a_bucket_and_opens_it(bucket):

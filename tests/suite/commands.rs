@@ -92,3 +92,21 @@ fn flags_take_paths_from_the_current_folder() {
     assert!(manifest["rows"] == 2 && dir.path("here/manifest.json").exists());
     assert!(dir.call("completions bash").ok().contains("--overwrite"));
 }
+
+#[test]
+fn nothing_that_is_meant_for_a_bucket_goes_to_a_folder() {
+    let dir = Dir::with([json!({"text": "tide"})]);
+    dir.recipe("processor: pt");
+    for output in ["s3a://bucket/out", "S3://bucket/out", "s3:/bucket/out", "oss://bucket/out"] {
+        dir.call(&format!("run r.yaml --output {output}")).fails(2, &["s3://BUCKET/KEY"]);
+        dir.attempt(&format!("processor: pt\noutput: {output}")).fails(2, &["s3://BUCKET/KEY"]);
+    }
+    for arguments in ["tokenizer train --input in.jsonl --output s3://bucket/out", "check s3://bucket/r.yaml"] {
+        // Should one make a request after all, it goes to this port.
+        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let keys = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].map(|name| (name, "dummy"));
+        Done::of(dir.command(arguments).envs(keys).env("AWS_ENDPOINT_URL", format!("http://{port}")))
+            .fails(2, &["on disk"]);
+    }
+    assert!(dir.path("").read_dir().unwrap().all(|entry| !entry.unwrap().path().to_string_lossy().ends_with(':')));
+}

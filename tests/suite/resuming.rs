@@ -176,6 +176,26 @@ fn damage_to_any_file_of_any_round_is_never_published() {
 }
 
 #[test]
+fn work_that_builds_on_tasks_that_are_gone_is_not_used() {
+    for (output, gone) in [("tasks", &["encode-0", "encode-1"][..]), ("sum", &["encode-0", "encode-1", "encode-sum"])] {
+        let mut records = vec![json!({"text": "tide ".repeat(300)}), json!({"text": "tide ".repeat(300)})];
+        records.extend(Dice(17).documents(60, 60));
+        let dir = Dir::with(records.clone());
+        dir.recipe("processor: pt\ndedup: exact\nshuffle: true\nunit_size: 5KB");
+        for stage in ["encode", "select"] {
+            dir.call(&format!("run r.yaml --output {output} --stage {stage}")).ok();
+        }
+        // As a kill leaves it while a run clears its work.
+        for task in gone {
+            std::fs::remove_dir_all(dir.path(&format!("{output}/.work/{task}"))).unwrap();
+        }
+        records[1] = json!({"text": "wave ".repeat(300)});
+        dir.write("in.jsonl", jsonl(records));
+        assert_eq!(dir.call(&format!("run r.yaml --output {output} --json")).json()["rows"], 62);
+    }
+}
+
+#[test]
 fn a_split_of_very_many_slices_is_cut_alike_whether_or_not_rows_are_dealt() {
     let dir = Dir::with(vec![json!({"text": "one two three four"}); 3_000]);
     let shard_rows = |shuffle: bool| {

@@ -40,6 +40,8 @@ pub struct Origin {
     pub stand_ins: BTreeMap<String, PathBuf>,
     /// On a worker, the files that were sent along, by the recipe's names for them.
     pub(crate) sent: BTreeMap<String, SentFile>,
+    /// The name of the parcel that they came in.
+    pub(crate) parcel: Option<String>,
     /// In place of Parquet, where neither the recipe nor its target names a format.
     pub usual_format: Option<OutputFormat>,
     /// Records come one by one from the caller, so there is no input to look for images in.
@@ -87,9 +89,9 @@ fn check_addresses(value: &Value) -> Result<(), RecipeError> {
         Value::String(text) => check_address(text).map_err(|error| RecipeError(error.to_string())),
         Value::Array(items) => items.iter().try_for_each(check_addresses),
         Value::Object(keys) => {
-            let mut with_paths =
-                keys.iter().filter(|(key, _)| !["steps", "fields", "processor"].contains(&key.as_str()));
-            with_paths.try_for_each(|(_, inner)| check_addresses(inner))
+            const WITH_PATHS: [&str; 9] =
+                ["input", "output", "tokenizer", "path", "decontaminate", "dedup", "exact", "near", "against"];
+            WITH_PATHS.iter().filter_map(|key| keys.get(*key)).try_for_each(check_addresses)
         }
         _ => Ok(()),
     }
@@ -97,6 +99,9 @@ fn check_addresses(value: &Value) -> Result<(), RecipeError> {
 
 impl Recipe {
     pub fn load(file: &Path, overrides: &[Override]) -> Result<Self, RecipeError> {
+        if is_in_bucket(file) {
+            return Err(RecipeError("a recipe must be on disk; only `run` takes what `submit` has sent".into()));
+        }
         if file.metadata().is_ok_and(|file| file.len() > yaml::LARGEST as u64) {
             return Err(RecipeError(format!("{}: {}", file.display(), yaml::too_large())));
         }
@@ -177,6 +182,11 @@ impl Recipe {
             |holds: bool, key: &str, problem: &str| if holds { Ok(()) } else { Err(self.error(key, problem)) };
         require(!self.input.is_empty(), "input", "there is no input")?;
         require(!self.output.path.is_empty(), "output", "the output needs a path")?;
+        require(
+            !self.output.path.starts_with("hf://"),
+            "output",
+            "an output is on disk or in a bucket, not on the hub",
+        )?;
         for (index, input) in self.input.iter().enumerate() {
             let key = |name: &str| format!("input[{index}].{name}");
             require(input.processor.is_some() || self.processor.is_some(), "", "missing key `processor`")?;

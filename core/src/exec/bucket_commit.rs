@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::commit::{JOURNAL, in_the_way};
 use super::work::CLAIM;
-use crate::manifest::{MANIFEST, Manifest, is_inside};
+use crate::manifest::{MANIFEST, Manifest, hash, is_inside};
 use crate::store::{HashedFile, Object, StoredFile, at_once, exists, load, store};
 
 /// S3 copies no larger object in one request.
@@ -39,13 +39,24 @@ struct Journal {
     left_over: Vec<String>,
     files: Vec<NewFile>,
     manifest: String,
-    /// It is kept with the manifest, so that a later run knows unchanged inputs without reading them.
     note: String,
+    replaces: Option<String>,
+}
+
+/// The note on an output's manifest, if it has a manifest. It has two parts. The first is a hash of the inputs' stamps, so
+/// that a later run knows unchanged inputs without reading them. The second differs from that of the manifest before.
+pub fn note_on_manifest(output: &Path) -> io::Result<Option<String>> {
+    match Object::at(&output.join(MANIFEST))?.version_and_note() {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        found => Ok(Some(found?.1.unwrap_or_default())),
+    }
 }
 
 pub struct BucketCommit<'c> {
     pub output: &'c Path,
     pub work: &'c Path,
+    /// The note on the manifest that was there when the run began.
+    pub replaces: &'c Option<String>,
 }
 
 impl BucketCommit<'_> {
@@ -56,14 +67,15 @@ impl BucketCommit<'_> {
         new: &[(PathBuf, String)],
         manifest: &Manifest,
         text: String,
-        note: String,
+        hash_of_stamps: &str,
     ) -> Result<()> {
         let sizes: HashMap<&str, u64> = manifest.files.iter().map(|file| (&*file.path, file.bytes)).collect();
         let old: HashSet<String> = old.iter().map(|path| path.to_string_lossy().into_owned()).collect();
         let listed = Object::at(self.output)?.list(true)?;
         if let Some(file) = listed.iter().find(|file| sizes.contains_key(&*file.name) && !old.contains(&file.name)) {
-            // Another worker has begun to publish.
-            return if self.recover()? { Ok(()) } else { Err(in_the_way(&self.output.join(&file.name))) };
+            // Unless another worker has begun to publish, or has done so.
+            let is_foreign = !self.recover()? && !self.is_replaced()?;
+            return if is_foreign { Err(in_the_way(&self.output.join(&file.name))) } else { Ok(()) };
         }
         let mut files = Vec::new();
         for (from, to) in new {
@@ -71,9 +83,20 @@ impl BucketCommit<'_> {
             files.push(NewFile { from, to: to.clone(), bytes: sizes[&**to] });
         }
         let left_over = old.into_iter().filter(|name| !sizes.contains_key(&**name)).collect();
-        let journal = Journal { left_over, files, manifest: text, note };
+        let note = format!("{hash_of_stamps}-{}", hash(format!("{:?}", self.replaces)));
+        let journal = Journal { left_over, files, manifest: text, note, replaces: self.replaces.clone() };
         store(&self.work.join(JOURNAL), &journal)?;
-        self.carry_out(journal)
+        self.carry_out(journal)?;
+        ensure!(
+            self.is_replaced()?,
+            "another run has cleared this one's work\n  help: run again, once that one has ended"
+        );
+        Ok(())
+    }
+
+    /// Whether there is a manifest, and it is not the one that was there when the run began.
+    pub fn is_replaced(&self) -> io::Result<bool> {
+        Ok(note_on_manifest(self.output)?.is_some_and(|note| Some(&note) != self.replaces.as_ref()))
     }
 
     /// Ends a commit that is under way or was cut short. Returns whether there was one.
@@ -107,7 +130,9 @@ impl BucketCommit<'_> {
             return Ok(());
         }
         let output = Object::at(self.output)?;
-        output.remove_below(&[MANIFEST.into()])?;
+        if journal.replaces.is_some() && note_on_manifest(self.output)? == journal.replaces {
+            output.remove_below(&[MANIFEST.into()])?;
+        }
         output.remove_below(&journal.left_over)?;
         // If another worker has ended the commit meanwhile, the manifest that was just removed may have been the new one.
         if let Err(error) = at_once(true, &journal.files, |file| self.copy(file))

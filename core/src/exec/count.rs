@@ -20,7 +20,7 @@ pub fn run(tasks: &Tasks, units: &[usize]) -> Result<()> {
             receipt.counted.push(Counted { piece, stamp: file.stamp.clone(), lines: file.lines_in(piece.part)? });
         }
         tasks.progress.add(tasks.plan.bytes_of(unit));
-        tasks.work().draft(Stage::Count, unit)?.seal(receipt, Vec::new())
+        tasks.draft(Stage::Count, unit)?.seal(receipt, Vec::new())
     })
 }
 

@@ -8,6 +8,7 @@ use anyhow::{Error, Result, bail};
 use itertools::Itertools;
 use regex::Regex;
 
+use super::bucket_commit::note_on_manifest;
 use super::images;
 use super::options::{RunOptions, Stage};
 use super::plan::Plan;
@@ -70,7 +71,7 @@ pub fn up_to_date(
     let mut identity = identity.clone();
     let is_vouched_for = is_in_bucket(path)
         && manifest.identity.before_reading().fingerprints.inputs == identity.fingerprints.inputs
-        && Object::at(&path.join(MANIFEST))?.version_and_note()?.1 == Some(plan.hash_of_stamps());
+        && note_on_manifest(path)?.is_some_and(|note| note.starts_with(&plan.hash_of_stamps()));
     identity.fingerprints.inputs = match is_vouched_for {
         true => manifest.identity.fingerprints.inputs.clone(),
         false => plan.fingerprints(|file| plan.files[file].read_hash())?,

@@ -197,12 +197,7 @@ fn name_shards(manifest: &mut Manifest, written: &[(&PathBuf, &Written)]) -> Vec
         split.totals.add(&task.totals);
         split.shard_rows.extend(&task.shard_rows);
         for files in &task.shards {
-            let stem = format!(
-                "{}/{name}-{:05}-of-{:05}",
-                if format.folder_per_split { name } else { "data" },
-                split.shards.len(),
-                counts[name]
-            );
+            let stem = format!("{}/{name}-{:05}-of-{:05}", format.folder_of(name), split.shards.len(), counts[name]);
             split.shards.push(format!("{stem}.{}", format.extensions[0]));
             for (file, extension) in files.iter().zip(format.extensions) {
                 moves.push((folder.join(&file.path), format!("{stem}.{extension}")));

@@ -16,7 +16,7 @@ use anyhow::{Context, Result, anyhow};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::bucket_commit::BucketCommit;
+use super::bucket_commit::{BucketCommit, note_on_manifest};
 use super::commit::{Commit, JOURNAL, Move};
 use super::existing::{self, stale, up_to_date};
 use super::lock::{Holder, LOCK, Lock};
@@ -32,6 +32,8 @@ use crate::store::{Object, exists, is_in_bucket, load, read, store};
 struct Claimed<P> {
     identity: Identity,
     plan: P,
+    /// In a bucket, the note on the manifest that was there.
+    replaces: Option<String>,
 }
 
 pub enum Claim {
@@ -47,6 +49,10 @@ pub struct Folder {
     pub is_one_of_many: bool,
     /// Without the hashes of the inputs. Each task notes what it has read.
     identity: Identity,
+    /// As its claim has it.
+    replaces: Option<String>,
+    /// The name of what was sent for this run.
+    parcel: Option<String>,
     /// The outermost folder that this run made.
     made: Option<PathBuf>,
 }
@@ -74,16 +80,23 @@ impl Folder {
             lock,
             is_one_of_many: options.is_one_of_many(),
             identity: identity.clone(),
+            replaces: None,
+            parcel: job.recipe.origin.parcel.clone(),
             made: made.map(Path::to_owned),
         };
         if is_in_bucket(&path) {
-            let folder = folder(None, None);
-            let joins = options.joins() && folder.is_ours().with_context(cannot_write)?;
-            let found = if joins {
-                None
-            } else {
-                folder.recover_and_claim(job, plan, options).map_err(|error| folder.named(error))?
-            };
+            let mut folder = folder(None, None);
+            let claimed = if options.joins() { folder.claimed().with_context(cannot_write)? } else { None };
+            if let Some(claimed) = claimed.filter(|claimed| claimed.identity == *identity) {
+                return Ok(Claim::Ours(Self { replaces: claimed.replaces, ..folder }.into()));
+            }
+            let mut found = folder.recover_and_claim(job, plan, options);
+            // Another run has published while this one was looking.
+            let is_in_flux = |has_journal| has_journal || folder.bucket_commit().is_replaced().unwrap_or(false);
+            if found.is_err() && exists(&work.join(JOURNAL)).is_ok_and(is_in_flux) {
+                found = folder.recover_and_claim(job, plan, options);
+            }
+            let found = found.map_err(|error| folder.named(error))?;
             return Ok(found.map_or(Claim::Ours(folder.into()), Claim::UpToDate));
         }
         // Without a lock, so that a finished output may be read-only.
@@ -108,7 +121,7 @@ impl Folder {
             {
                 return Ok(Claim::Ours(shared.into()));
             }
-            let Some(alone) = take(if options.is_one_of_many() { Holder::LoneWorker } else { Holder::Run })? else {
+            let Some(mut alone) = take(if options.is_one_of_many() { Holder::LoneWorker } else { Holder::Run })? else {
                 options.progress.go_on()?;
                 options.progress.start("waiting for another run", 0);
                 std::thread::sleep(std::time::Duration::from_millis(20));
@@ -123,27 +136,30 @@ impl Folder {
         }
     }
 
+    fn commit(&self) -> Commit<'_> {
+        Commit { output: &self.path, work: &self.work.path }
+    }
+
+    fn bucket_commit(&self) -> BucketCommit<'_> {
+        BucketCommit { output: &self.path, work: &self.work.path, replaces: &self.replaces }
+    }
+
     /// Ends a commit that was cut short. Returns whether its output has taken its place.
     fn recover(&self) -> Result<bool> {
-        let (output, work) = (&*self.path, &*self.work.path);
-        if self.work.is_in_bucket() {
-            BucketCommit { output, work }.recover()
-        } else {
-            Commit { output, work }.recover()
-        }
+        if self.work.is_in_bucket() { self.bucket_commit().recover() } else { self.commit().recover() }
     }
 
     /// None if there is no claim, or it is damaged.
-    fn claimed(&self) -> io::Result<Option<Identity>> {
+    fn claimed(&self) -> io::Result<Option<Claimed<IgnoredAny>>> {
         match read(&self.work.path.join(CLAIM)) {
-            Ok(text) => Ok(serde_json::from_slice::<Claimed<IgnoredAny>>(&text).ok().map(|claimed| claimed.identity)),
+            Ok(text) => Ok(serde_json::from_slice(&text).ok()),
             Err(error) if self.work.is_in_bucket() && error.kind() != io::ErrorKind::NotFound => Err(error),
             Err(_) => Ok(None),
         }
     }
 
     fn is_ours(&self) -> io::Result<bool> {
-        Ok(self.claimed()?.as_ref() == Some(&self.identity))
+        Ok(self.claimed()?.is_some_and(|claimed| claimed.identity == self.identity))
     }
 
     /// Whether the finished tasks are another run's. Where the claim is damaged, their seals tell.
@@ -158,11 +174,14 @@ impl Folder {
     }
 
     /// With any lock held alone: ends a commit that was cut short, then claims the folder unless it is up to date.
-    fn recover_and_claim(&self, job: &Job, plan: &Plan, options: &RunOptions) -> Result<Option<Box<Manifest>>> {
+    fn recover_and_claim(&mut self, job: &Job, plan: &Plan, options: &RunOptions) -> Result<Option<Box<Manifest>>> {
         if self.recover()? {
             self.abandon()?;
         }
-        let claimed = self.claimed()?;
+        if self.work.is_in_bucket() {
+            self.replaces = note_on_manifest(&self.path)?;
+        }
+        let claimed = self.claimed()?.map(|claimed| claimed.identity);
         let is_foreign = self.has_foreign_tasks(claimed.as_ref())?;
         if let Some(manifest) = up_to_date(&self.path, &self.identity, (job, plan), options)? {
             if !is_foreign {
@@ -181,30 +200,35 @@ impl Folder {
         } else if !self.work.is_in_bucket() {
             self.work.clear(|name| name.starts_with(UNFINISHED))?;
         }
-        store(&self.work.path.join(CLAIM), &Claimed { identity: self.identity.clone(), plan })?;
+        store(
+            &self.work.path.join(CLAIM),
+            &Claimed { identity: self.identity.clone(), plan, replaces: self.replaces.clone() },
+        )?;
         Ok(None)
     }
 
-    /// Removes the run's work, less what is `spared`.
-    fn clear(&self, spared: &[&str]) -> io::Result<()> {
+    /// Gives up the run's tasks. What was sent for a run stays.
+    pub fn abandon(&self) -> io::Result<()> {
         // With no lock, the claim goes first, which tells other workers that the run is over.
         if self.work.is_in_bucket() {
             Object::at(&self.work.path)?.remove_below(&[CLAIM.into()])?;
-            return self.work.clear(|name| !spared.contains(&name));
+            return self.work.clear(|name| name != SENT);
         }
         // On disk it goes last, so that what a crash leaves is still known to be its run's.
-        self.work.clear(|name| name != LOCK && name != CLAIM && !spared.contains(&name))?;
+        self.work.clear(|name| name != LOCK && name != CLAIM)?;
         self.work.clear(|name| name == CLAIM)
     }
 
-    /// Gives up the finished tasks of a run that can never be published.
-    pub fn abandon(&self) -> io::Result<()> {
-        self.clear(&[SENT])
+    /// Leaves nothing of a run whose output is whole.
+    fn leave(&self) -> io::Result<()> {
+        self.abandon()?;
+        if let Some(parcel) = &self.parcel {
+            Object::at(&self.work.path.join(SENT))?.remove_below(std::slice::from_ref(parcel))?;
+        }
+        self.release_lock()
     }
 
-    /// Leaves nothing of the run's work.
-    fn leave(&self) -> io::Result<()> {
-        self.clear(&[])?;
+    fn release_lock(&self) -> io::Result<()> {
         self.lock.iter().try_for_each(Lock::release)
     }
 
@@ -214,7 +238,7 @@ impl Folder {
         let is_useless = is_alone
             && self.work.done(Stage::Encode).is_ok_and(|tasks| tasks.is_empty())
             && exists(&self.work.path.join(JOURNAL)).is_ok_and(|exists| !exists);
-        if is_useless && self.leave().is_ok() {
+        if is_useless && self.abandon().and_then(|()| self.release_lock()).is_ok() {
             let is_new = |folder: &&Path| self.made.as_ref().is_some_and(|made| folder.starts_with(made));
             for folder in self.path.ancestors().take_while(is_new) {
                 // It goes only if it is empty.
@@ -257,6 +281,10 @@ impl Folder {
         if !self.work.is_in_bucket() || exists(&self.work.path.join(CLAIM)).unwrap_or(true) {
             return None;
         }
+        // A run that has failed leaves no claim either, and the old manifest.
+        if !self.bucket_commit().is_replaced().ok()? {
+            return None;
+        }
         // What this one has written since.
         self.our_manifest().filter(|_| self.leave().is_ok())
     }
@@ -282,10 +310,10 @@ impl Folder {
         plan: &Plan,
         scratch: Scratch,
     ) -> Result<()> {
-        let (output, work) = (&*self.path, &*self.work.path);
+        let output = &self.path;
         let (old, text) = (existing::files(output)?, serde_json::to_string_pretty(manifest)? + "\n");
         if self.work.is_in_bucket() {
-            BucketCommit { output, work }.replace(&old, &files, manifest, text, plan.hash_of_stamps())?;
+            self.bucket_commit().replace(&old, &files, manifest, text, &plan.hash_of_stamps())?;
             return Ok(self.leave()?);
         }
         fs::write(scratch.path.join(MANIFEST), text)?;
@@ -296,7 +324,7 @@ impl Folder {
             let from = std::path::absolute(from)?.strip_prefix(std::path::absolute(output)?)?.to_owned();
             moves.push(Move { from, to: to.into() });
         }
-        Commit { output, work }.replace(&old, moves)?;
+        self.commit().replace(&old, moves)?;
         Ok(self.leave()?)
     }
 }

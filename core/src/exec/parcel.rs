@@ -108,7 +108,7 @@ impl Parcel {
         folder.ancestors().nth(2)
     }
 
-    /// None if its run is over: it goes with the rest of the work, and a late worker has nothing to do.
+    /// None if its run is over: only a worker of that run removes it, and a late one has nothing to do.
     pub fn fetch(address: &Path) -> Result<Option<Unpacked>> {
         let output = Self::output_of(address).context("it is no address of a parcel")?;
         let mut file = tempfile::tempfile()?;
@@ -139,6 +139,7 @@ impl Parcel {
             sent.copy = folder.path().join(&sent.copy);
         }
         (recipe.origin.base, recipe.origin.sent) = (base, named);
+        recipe.origin.parcel = address.file_name().map(|name| name.to_string_lossy().into_owned());
         Ok(Some(Unpacked { recipe, _folder: folder }))
     }
 }

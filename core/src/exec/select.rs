@@ -56,7 +56,7 @@ pub fn run(tasks: &Tasks, round: Round, ours: &[usize]) -> Result<()> {
     with_selector(tasks, |selector| {
         let known = selector.known_before(round)?;
         let run_task = |task: &usize| {
-            let draft = tasks.work().draft(Stage::Round(round), *task)?;
+            let draft = tasks.draft(Stage::Round(round), *task)?;
             let mut desk = Desk::new(draft.path(), draft.folder());
             let mut receipt = Receipt { handed: selector.run(round, &known, *task, &mut desk)?, ..Receipt::default() };
             for (input, records) in std::mem::take(&mut receipt.handed.losses) {

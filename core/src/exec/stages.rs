@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::encode::{EncodeTask, Encoding};
 use super::finish::finish;
@@ -131,7 +131,8 @@ fn require(tasks: &mut Tasks, stage: Stage) -> Result<()> {
     if done.contains(&SUM) && tasks.discard_damaged(stage, vec![SUM])?.is_empty() {
         return Ok(());
     }
-    sum(tasks, stage)
+    ensure!(sum(tasks, stage)?, "work of the stage `{}` was damaged\n  help: run that stage again", stage.name());
+    Ok(())
 }
 
 /// As `worker` I of N, or alone.
@@ -156,26 +157,22 @@ fn take_turn(tasks: &mut Tasks, options: &RunOptions, stage: Stage, worker: Opti
     if worker.is_some() {
         done = tasks.work().done(stage)?;
     }
-    let is_complete = missing(&done, sizes.len()).is_empty();
+    let mut is_complete = missing(&done, sizes.len()).is_empty();
     if is_complete && stage != Stage::Write && !done.contains(&SUM) {
-        sum(tasks, stage)?;
+        is_complete = sum(tasks, stage)?;
     }
     let share = (0..sizes.len()).filter(is_ours).count();
     Ok(Turn { tasks: sizes.len(), share, done: ours.len(), skipped, is_complete })
 }
 
-fn sum(tasks: &mut Tasks, stage: Stage) -> Result<()> {
-    let finished = match tasks.finished(stage) {
-        Ok(finished) => finished,
-        // Another worker's task.
-        Err(error) => {
-            tasks.discard_damaged(stage, (0..tasks.sizes(stage)?.len()).collect())?;
-            return Err(
-                error.context(format!("work of the stage `{}` was damaged, and is to be done again", stage.name()))
-            );
-        }
-    };
-    let draft = tasks.work().draft(stage, SUM)?;
+/// Returns false if another worker's task has turned out to be damaged, or has just been set aside.
+fn sum(tasks: &mut Tasks, stage: Stage) -> Result<bool> {
+    if tasks.basis(stage, SUM)?.is_none() {
+        tasks.discard_damaged(stage, Vec::from_iter(tasks.work().done(stage)?))?;
+        return Ok(false);
+    }
+    let finished = tasks.finished(stage)?;
+    let draft = tasks.draft(stage, SUM)?;
     match stage {
         Stage::Round(round) => select::sum(tasks, round, &finished, &draft)?,
         Stage::Count => count::sum(&finished, &draft)?,
@@ -183,7 +180,7 @@ fn sum(tasks: &mut Tasks, stage: Stage) -> Result<()> {
     }
     drop(draft);
     tasks.note_done(stage, &[SUM]);
-    Ok(())
+    Ok(true)
 }
 
 /// Does `ours` among the tasks of a stage.
@@ -200,13 +197,13 @@ fn work(tasks: &Tasks, options: &RunOptions, stage: Stage, ours: &[usize]) -> Re
         let workers = Workers::new(job, plan, limits(job.recipe.max_length.map(usize::from)));
         let encoding = &Encoding { job, plan, schema, workers, progress };
         return flow::run(ours.len(), &|index| {
-            EncodeTask::open(encoding, ours[index], tasks.work().draft(stage, ours[index])?)
+            EncodeTask::open(encoding, ours[index], tasks.draft(stage, ours[index])?)
         });
     }
     let (selection, spools) = (&tasks.selection()?, &tasks.spools()?);
     let summary = &tasks.summary(RowFeed::last_round(spools))?;
     flow::run(ours.len(), &|index| {
-        let (task, draft) = (&selection.assignments[ours[index]], tasks.work().draft(stage, ours[index])?);
+        let (task, draft) = (&selection.assignments[ours[index]], tasks.draft(stage, ours[index])?);
         let feed = Mutex::new(RowFeed::open(spools, selection, summary, ours[index])?);
         let sink = Sink::new(job, schema, draft.path(), &task.split, task.slices[0].picks.start);
         Ok(WriteTask { feed, spools, columns: &job.table.columns, progress, sink, draft })

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 use super::folder::Folder;
 use super::images;
@@ -12,7 +12,8 @@ use super::options::Stage;
 use super::plan::{Piece, Plan};
 use super::progress::Progress;
 use super::receipt::{PartRead, Receipt};
-use super::work::{Finished, SUM, Work};
+use super::work::{Draft, Finished, SUM, Work};
+use crate::manifest::hash;
 use crate::read::Digest;
 use crate::resolve::Job;
 use crate::select::{Round, Selection, Spools, Summary};
@@ -70,6 +71,24 @@ impl<'a> Tasks<'a> {
     pub fn finished(&self, stage: Stage) -> Result<Vec<Arc<Finished>>> {
         let tasks: Vec<usize> = (0..self.sizes(stage)?.len()).collect();
         at_once(self.work().is_in_bucket(), &tasks, |task| self.work().finished(stage, *task))
+    }
+
+    /// What a task builds on as things are: a sum on its stage's tasks, and any other on the sum of the stage before.
+    /// None if some of that is missing.
+    pub fn basis(&self, stage: Stage, task: usize) -> Result<Option<String>> {
+        let hash_of = |stage, task| Ok(self.work().if_finished(stage, task)?.map(|finished| finished.hash.clone()));
+        if task != SUM {
+            let before = stages_of(self.job).into_iter().rfind(|before| *before < stage);
+            return before.map_or(Ok(Some(String::new())), |before| hash_of(before, SUM));
+        }
+        let tasks: Vec<usize> = (0..self.sizes(stage)?.len()).collect();
+        let hashes: Vec<Option<String>> = at_once(self.work().is_in_bucket(), &tasks, |task| hash_of(stage, *task))?;
+        Ok(hashes.into_iter().collect::<Option<String>>().map(hash))
+    }
+
+    pub fn draft(&self, stage: Stage, task: usize) -> Result<Draft<'_>> {
+        let basis = self.basis(stage, task)?.context("earlier work is gone\n  help: run the same command again")?;
+        Ok(self.work().draft(stage, task, basis)?)
     }
 
     /// The sum of the stage `encode`.
@@ -141,7 +160,8 @@ impl<'a> Tasks<'a> {
 
     fn is_sound(&self, stage: Stage, task: usize) -> Result<bool> {
         let Some(finished) = self.work().if_finished(stage, task)? else { return Ok(false) };
-        Ok(self.is_current(task, &finished.receipt)? && self.work().is_sound(&finished)?)
+        let is_well_founded = self.basis(stage, task)?.as_ref() == Some(&finished.basis);
+        Ok(is_well_founded && self.is_current(task, &finished.receipt)? && self.work().is_sound(&finished)?)
     }
 
     /// Checks these tasks, unless this process has. Returns those that were damaged, or whose input has changed.

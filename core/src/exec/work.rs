@@ -45,6 +45,11 @@ pub struct Finished {
     pub folder: String,
     pub files: Vec<FileHash>,
     pub receipt: Receipt,
+    /// The hash of the finished work that it has built on. It is void once that is another.
+    pub basis: String,
+    /// Of all of the above.
+    #[serde(skip)]
+    pub hash: String,
 }
 
 pub struct Work {
@@ -109,7 +114,7 @@ impl Work {
         let parse = || {
             let seal: Seal = serde_json::from_slice(&text?)?;
             ensure!(self.runs.contains(&seal.run) && seal.hash == hash(seal.finished.get()), "it is damaged");
-            let finished = Arc::new(serde_json::from_str::<Finished>(seal.finished.get())?);
+            let finished = Arc::new(Finished { hash: seal.hash, ..serde_json::from_str(seal.finished.get())? });
             locked(&self.known).insert((stage, task), finished.clone());
             Ok(finished)
         };
@@ -170,8 +175,8 @@ impl Work {
         Ok(Scratch { path: folder.path().to_owned(), on_disk: Some(folder) })
     }
 
-    pub fn draft(&self, stage: Stage, task: usize) -> io::Result<Draft<'_>> {
-        Ok(Draft { work: self, scratch: self.scratch()?, stage, task })
+    pub fn draft(&self, stage: Stage, task: usize, basis: String) -> io::Result<Draft<'_>> {
+        Ok(Draft { work: self, scratch: self.scratch()?, stage, task, basis })
     }
 }
 
@@ -193,6 +198,7 @@ pub struct Draft<'w> {
     scratch: Scratch,
     stage: Stage,
     task: usize,
+    basis: String,
 }
 
 impl Draft<'_> {
@@ -211,9 +217,12 @@ impl Draft<'_> {
     /// Makes it a finished task, with all of its `files`. If another worker has finished it first, that one's stay.
     pub fn seal(&self, receipt: Receipt, files: Vec<FileHash>) -> Result<()> {
         let Self { work, stage, task, .. } = *self;
-        let finished = Finished { folder: self.folder(), files, receipt };
+        let mut finished =
+            Finished { folder: self.folder(), files, receipt, basis: self.basis.clone(), hash: String::new() };
         let text = to_raw_value(&finished)?;
-        let seal = serde_json::to_vec(&Seal { run: work.runs[0].clone(), hash: hash(text.get()), finished: text })?;
+        finished.hash = hash(text.get());
+        let seal =
+            serde_json::to_vec(&Seal { run: work.runs[0].clone(), hash: finished.hash.clone(), finished: text })?;
         let is_first = if work.is_in_bucket() {
             Object::at(&work.seal_path(stage, task))?.put_first(seal.into())?
         } else {
@@ -243,7 +252,7 @@ mod tests {
         for path in [disk.path().to_owned(), bucket_for_test()] {
             let worker = |run: &str| Work::new(path.clone(), [run.into(), run.into()]);
             let (quick, slow) = (worker("ours"), worker("ours"));
-            let [late, early] = [&slow, &quick].map(|work| work.draft(Stage::Encode, 7).unwrap());
+            let [late, early] = [&slow, &quick].map(|work| work.draft(Stage::Encode, 7, String::new()).unwrap());
             for (draft, text) in [(early, "first"), (late, "second")] {
                 let file = HashedFile::write_whole(&draft.path().join("rows"), text.as_bytes()).unwrap();
                 draft.seal(Receipt::default(), vec![file]).unwrap();

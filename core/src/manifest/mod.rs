@@ -227,8 +227,14 @@ impl Manifest {
     pub fn load(folder: &Path) -> Result<Self> {
         store::check_address(&folder.to_string_lossy())?;
         let path = folder.join(MANIFEST);
-        let text = store::read(&path)
-            .with_context(|| format!("{} is no finished output: cannot read its {MANIFEST}", folder.display()))?;
+        let text = match store::read(&path) {
+            Err(error) if store::is_in_bucket(folder) && error.kind() != io::ErrorKind::NotFound => {
+                return Err(error).with_context(|| format!("cannot read {}", path.display()));
+            }
+            text => {
+                text.with_context(|| format!("{} is no finished output: cannot read its {MANIFEST}", folder.display()))?
+            }
+        };
         let not_ours = || format!("{} is not a manifest of ours", path.display());
         let json: Value = serde_json::from_slice(&text).with_context(not_ours)?;
         if Self::is_of_later_format(&json) {

@@ -1,19 +1,22 @@
 //! The parts that the trainers' printed lines have in common.
 
 use std::cell::Cell;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
 use crate::config::OutputFormat;
 use crate::layout::Layout;
-use crate::manifest::{Manifest, hash};
+use crate::manifest::{MANIFEST, Manifest, hash};
 use crate::store::is_in_bucket;
 use crate::write::{Format, OutputSchema};
 
 /// The first of these that an output has is what trainers evaluate on.
 const HELD_OUT: [&str; 6] = ["validation", "valid", "val", "dev", "eval", "test"];
+/// `datasets` and `fsspec` take these for patterns, or for parts of a URL.
+const NOT_PLAIN: [char; 7] = ['*', '?', '[', ']', '#', '%', ':'];
 const PACKING_CHECK: &str = include_str!("../../templates/packing_check.py.in");
+const BUCKET_CACHE: &str = include_str!("../../templates/bucket_cache.py.in");
 const JSONL_ROWS: &str = include_str!("../../templates/jsonl_rows.py.in");
 
 /// JSON's strings are Python's and YAML's too, so a path stays a path.
@@ -35,7 +38,7 @@ pub struct Advice<'a> {
     pub schema: &'a OutputSchema,
     pub manifest: &'a Manifest,
     /// On disk. For an output in a bucket, it is where a copy is to go.
-    folder: &'a Path,
+    folder: PathBuf,
     /// Of an output in a bucket.
     address: Option<&'a Path>,
     /// Whether the lines have named `folder`.
@@ -52,13 +55,14 @@ impl<'a> Advice<'a> {
         let has_rows = |name: &&str| manifest.splits.get(*name).is_some_and(|split| split.totals.rows > 0);
         let held_out = HELD_OUT.into_iter().filter(|name| *name != train).find(has_rows);
         let address = is_in_bucket(folder).then_some(folder);
-        let folder = address.and_then(Path::file_name).map_or(folder, Path::new);
+        let name = address.and_then(Path::file_name).map(|name| name.to_string_lossy().replace(NOT_PLAIN, "_"));
+        let folder = name.map_or(folder.to_owned(), PathBuf::from);
         Self { schema, manifest, folder, address, needs_copy: Cell::new(false), train, held_out, rendering }
     }
 
     fn folder(&self) -> &Path {
         self.needs_copy.set(true);
-        self.folder
+        &self.folder
     }
 
     /// Puts the command that copies the output before `lines`, if they read from disk what is in a bucket.
@@ -68,28 +72,57 @@ impl<'a> Advice<'a> {
         format!(
             "# first: recipe fetch {} {}\n{lines}",
             for_shell(address),
-            for_shell(&Path::new(".").join(self.folder))
+            for_shell(&Path::new(".").join(&self.folder))
         )
     }
 
-    /// As a library takes it that reads buckets too.
+    /// As `recipe_rs.open` takes it.
     pub fn place(&self) -> String {
-        self.address.map_or_else(|| self.root(), |address| quoted(address.to_string_lossy().trim_end_matches('/')))
+        self.address.map_or_else(|| self.root(), |address| quoted(&address.to_string_lossy()))
     }
 
-    /// The call that loads a split of Parquet or JSONL files.
-    fn load_dataset(&self, split: &str) -> String {
-        // `datasets` takes the names of files for patterns, and some characters in a URL for more than themselves.
-        let is_plain = |address: &&Path| !address.to_string_lossy().contains(['*', '?', '[', '#', '%']);
-        let Some(address) = self.address.filter(is_plain) else {
-            return format!("load_dataset({}, split=\"{split}\")", self.root());
+    /// Where `datasets` can read the output in its bucket.
+    fn plain_address(&self) -> Option<&str> {
+        let address = self.address?.to_str()?.trim_end_matches('/');
+        address.split_once("://").is_some_and(|(_, rest)| !rest.contains(NOT_PLAIN)).then_some(address)
+    }
+
+    /// Python that loads each variable straight from the bucket.
+    fn load_from_bucket(&self, address: &str) -> String {
+        let mut lines = BUCKET_CACHE.replace("@MANIFEST@", &quoted(&format!("{address}/{MANIFEST}")));
+        let format = Format::of(self.schema.format);
+        let ending = format.extensions[0];
+        let loader = if ending.starts_with("jsonl") { "json" } else { ending };
+        for (variable, split) in self.variables() {
+            let files = quoted(&format!("{address}/{}/{split}-*.{ending}", format.folder_of(split)));
+            lines += &format!(
+                "{variable} = datasets.load_dataset(\"{loader}\", data_files={{\"{split}\": {files}}}, split=\"{split}\", cache_dir=cache)\n"
+            );
+        }
+        lines
+    }
+
+    fn load_from_folder(&self) -> String {
+        let root = self.root();
+        let mut lines = match self.schema.format {
+            _ if self.manifest.has_date_like_text => JSONL_ROWS.to_owned(),
+            OutputFormat::Arrow => "from datasets import load_from_disk\n".to_owned(),
+            _ => "from datasets import load_dataset\n".to_owned(),
         };
-        let (loader, ending) = match self.schema.format {
-            OutputFormat::Parquet => ("parquet", "parquet"),
-            other => ("json", Format::of(other).extensions[0]),
-        };
-        let files = quoted(&address.join(format!("data/{split}-*.{ending}")).to_string_lossy());
-        format!("load_dataset(\"{loader}\", data_files={{\"{split}\": {files}}}, split=\"{split}\")")
+        for (variable, split) in self.variables() {
+            lines += &match self.schema.format {
+                OutputFormat::Arrow => format!("{variable} = load_from_disk({root})[\"{split}\"]\n"),
+                _ if self.manifest.has_date_like_text => {
+                    let content = hash(self.manifest.files.iter().map(|file| &file.hash).join(""));
+                    let files = self.shards(split);
+                    format!(
+                        "{variable} = Dataset.from_generator(rows, gen_kwargs={{\"files\": [{files}], \"content\": \"{content}\"}})\n"
+                    )
+                }
+                _ => format!("{variable} = load_dataset({root}, split=\"{split}\")\n"),
+            };
+        }
+        lines
     }
 
     pub fn path(&self, inside: &str) -> String {
@@ -118,31 +151,17 @@ impl<'a> Advice<'a> {
 
     /// Python that loads the data, and then makes a trainer with these lines, if there are any.
     pub fn python(&self, trainer: &str) -> String {
-        let mut lines = match self.schema.format {
-            _ if self.manifest.has_date_like_text => JSONL_ROWS.to_owned(),
-            OutputFormat::Hdf5 => {
-                let first = self.manifest.shards(self.train).next().map(|file| self.path(file)).unwrap_or_default();
-                let (folder, column) = (self.path(self.train), quoted(&self.manifest.columns[0]));
-                return format!(
-                    "import h5py  # KHAOSZ takes the folder {folder}\ndata = h5py.File({first})[{column}][\"data_0\"]"
-                );
-            }
-            OutputFormat::Arrow => "from datasets import load_from_disk\n".to_owned(),
-            _ => "from datasets import load_dataset\n".to_owned(),
-        };
-        for (variable, split) in self.variables() {
-            lines += &match self.schema.format {
-                OutputFormat::Arrow => format!("{variable} = load_from_disk({})[\"{split}\"]\n", self.place()),
-                _ if self.manifest.has_date_like_text => {
-                    let content = hash(self.manifest.files.iter().map(|file| &file.hash).join(""));
-                    let files = self.shards(split);
-                    format!(
-                        "{variable} = Dataset.from_generator(rows, gen_kwargs={{\"files\": [{files}], \"content\": \"{content}\"}})\n"
-                    )
-                }
-                _ => format!("{variable} = {}\n", self.load_dataset(split)),
-            };
+        if self.schema.format == OutputFormat::Hdf5 {
+            let first = self.manifest.shards(self.train).next().map(|file| self.path(file)).unwrap_or_default();
+            let (folder, column) = (self.path(self.train), quoted(&self.manifest.columns[0]));
+            return format!(
+                "import h5py  # KHAOSZ takes the folder {folder}\ndata = h5py.File({first})[{column}][\"data_0\"]"
+            );
         }
+        let mut lines = match self.plain_address().filter(|_| !self.manifest.has_date_like_text) {
+            Some(address) => self.load_from_bucket(address),
+            None => self.load_from_folder(),
+        };
         // A reward function is handed every column. Other trainers would try to pad them, or take one for their own.
         let kept = self.schema.kept_names().map(quoted).join(", ");
         if !kept.is_empty() && trainer.contains("trainer = ") && self.schema.layout != Layout::Prompt {

@@ -57,6 +57,13 @@ pub struct Format {
     pub sidecars: fn(&[SplitFiles]) -> Vec<Sidecar>,
 }
 
+impl Format {
+    /// Where a split's shards lie in an output.
+    pub fn folder_of<'s>(&self, split: &'s str) -> &'s str {
+        if self.folder_per_split { split } else { "data" }
+    }
+}
+
 pub fn wrong_block() -> anyhow::Error {
     anyhow::anyhow!("a block was encoded for another format")
 }

@@ -37,9 +37,21 @@ impl<'a> Address<'a> {
     }
 }
 
-/// A path on disk passes.
+/// A path on disk or on the hub passes, unless it is meant for a bucket and would make a folder such as `s3:`.
 pub fn check_address(path: &str) -> io::Result<()> {
-    if is_in_bucket(path) { Address::of(Path::new(path)).map(drop) } else { Ok(()) }
+    if is_in_bucket(path) {
+        return Address::of(Path::new(path)).map(drop);
+    }
+    match path.split_once(":/") {
+        // One letter is a drive on Windows.
+        Some((scheme, _)) if scheme != "hf" && scheme.len() > 1 && scheme.chars().all(char::is_alphanumeric) => {
+            let help = "write s3://BUCKET/KEY, also for OSS, R2 and MinIO; download a file on the web first";
+            Err(io::Error::other(format!(
+                "a path cannot start with `{scheme}:/`, but for s3://, gs://, az:// and hf://\n  help: {help}"
+            )))
+        }
+        _ => Ok(()),
+    }
 }
 
 #[cfg(test)]
@@ -51,6 +63,7 @@ mod tests {
         let address = Address::of(Path::new("s3://my.bucket/语料 a%20b/#1?/")).unwrap();
         assert_eq!((address.bucket, address.key.as_ref()), ("my.bucket", "语料 a%20b/#1?"));
         assert!(check_address("s3://bucket/a//b").is_err() && check_address("a//b").is_ok());
+        assert!(["C:/data", "hf://datasets/a/b", "day 1:/a"].iter().all(|path| check_address(path).is_ok()));
     }
 
     #[test]

@@ -83,7 +83,7 @@ impl Download {
             let start = self.not_asked_for.start;
             self.not_asked_for.start = self.not_asked_for.end.min(start + self.request_bytes);
             self.asked_for.push_back(self.object.start_get(&self.version, start..self.not_asked_for.start));
-            self.request_bytes = REQUEST_BYTES.min(8 * self.request_bytes);
+            self.request_bytes = REQUEST_BYTES.min(4 * self.request_bytes);
         }
     }
 }

@@ -52,6 +52,9 @@ pub fn in_words(error: Error) -> io::Error {
         Error::NotFound { .. } => return io::Error::new(ErrorKind::NotFound, "there is no such object"),
         Error::Precondition { .. } => return changed(),
         Error::AlreadyExists { .. } => return ErrorKind::AlreadyExists.into(),
+        Error::InvalidPath { .. } => {
+            (ErrorKind::InvalidData, shown, "rename that object, or name a prefix that does not hold it")
+        }
         _ if text.contains(ROLE) => (
             ErrorKind::PermissionDenied,
             "there are no keys, and the machine has no role".into(),
