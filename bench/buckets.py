@@ -91,9 +91,8 @@ class Bench:
             seconds[stage] = [once(replace(job, command=job.command + share)).cpu_seconds for share in shares]
         longest, total = sum(map(max, seconds.values())), sum(map(sum, seconds.values()))
         print(f"{name}: each stage's longest worker sums to {longest:.1f} s, {longest / total:.1%} of {total:.0f} s")
-        # Every worker loads the tokenizer, which evens them out. One that finds the output whole does little else.
-        idle = replace(job, command=[*job.command, "--stage=write", "--threads=1"])
-        start = statistics.median(once(idle).cpu_seconds for _ in range(9))
+        # Every worker loads the tokenizer, which evens them out. The quickest does little else.
+        start = min(map(min, seconds.values()))
         longest, total = longest - start * len(seconds), total - start * sum(map(len, seconds.values()))
         print(
             f"  without {start:.2f} s for each start, {longest / total:.1%} of {total:.0f} s; one process: {plain:.0f} s"
@@ -103,12 +102,11 @@ class Bench:
                 f"  {stage}: {sum(each) - start * len(each):.1f} s, the longest {max(each) - start:.2f} s", flush=True
             )
 
-    def memory(self, times: int) -> None:
+    def memory(self, name: str, keys: dict[str, Any], times: int) -> None:
         for copy in range(1, times):
             self.client.copy("bench/in/0.jsonl", f"bench/in/{copy}.jsonl")
-        for name, keys in [("plain", {}), ("shuffled", {"shuffle": True})]:
-            timing, own = self.served(self.in_bucket(keys), self.server.port)
-            print(f"{name}, {times} times the input: {timing.peak_mb:.0f} MB, {own:.0f} s", flush=True)
+        timing, own = self.served(self.in_bucket(keys), self.server.port)
+        print(f"{name}, {times} times the input: {timing.peak_mb:.0f} MB, {own:.0f} s", flush=True)
 
 
 def buckets(source: Path, tokenizer: Path, folder: Path, runs: int) -> None:
@@ -119,4 +117,6 @@ def buckets(source: Path, tokenizer: Path, folder: Path, runs: int) -> None:
             bench.speeds(name, keys, runs)
         for name, keys in variants.items():
             bench.balance(name, keys)
-        bench.memory(10)
+        # Ten times would take 60 GB of disk.
+        bench.memory("a shuffle", {"shuffle": True}, 4)
+        bench.memory("plain", {}, 10)

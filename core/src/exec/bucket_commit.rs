@@ -19,10 +19,15 @@ use serde::{Deserialize, Serialize};
 use super::commit::{JOURNAL, in_the_way};
 use super::work::CLAIM;
 use crate::manifest::{MANIFEST, Manifest, hash, is_inside};
-use crate::store::{HashedFile, Object, StoredFile, at_once, exists, load, store};
+use crate::store::{HashedFile, Object, StoredFile, exists, load, store, waiting_together};
 
 /// S3 copies no larger object in one request.
 const LARGEST_COPY: u64 = 5 << 30;
+
+/// One copy is slow, so a large output needs many at a time. A small server would be late with so many.
+fn copies_at_once(files: usize) -> usize {
+    (files / 64).clamp(16, 256)
+}
 
 #[derive(Serialize, Deserialize)]
 struct NewFile {
@@ -135,7 +140,8 @@ impl BucketCommit<'_> {
         }
         output.remove_below(&journal.left_over)?;
         // If another worker has ended the commit meanwhile, the manifest that was just removed may have been the new one.
-        if let Err(error) = at_once(true, &journal.files, |file| self.copy(file))
+        if let Err(error) =
+            waiting_together(copies_at_once(journal.files.len()), &journal.files, |file| self.copy(file))
             && !self.is_over()?
         {
             return Err(error);

@@ -79,6 +79,15 @@ pub fn at_once<I: Sync, T: Send, E: Send>(
     if !waits || items.len() < 2 {
         return items.par_iter().map(&work).collect::<Vec<_>>().into_iter().collect();
     }
+    waiting_together(REQUESTS_AT_ONCE, items, work)
+}
+
+/// As [`at_once`], with so many `threads` that wait. After a failure, no further item is begun.
+pub fn waiting_together<I: Sync, T: Send, E: Send>(
+    threads: usize,
+    items: &[I],
+    work: impl Fn(&I) -> Result<T, E> + Sync,
+) -> Result<Vec<T>, E> {
     let next = AtomicUsize::new(0);
     let take_turns = || {
         let mut done = Vec::new();
@@ -94,7 +103,7 @@ pub fn at_once<I: Sync, T: Send, E: Send>(
     };
     let mut done = Vec::new();
     std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..REQUESTS_AT_ONCE.min(items.len())).map(|_| scope.spawn(take_turns)).collect();
+        let threads: Vec<_> = (0..threads.min(items.len())).map(|_| scope.spawn(take_turns)).collect();
         for thread in threads {
             done.extend(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
         }

@@ -11,7 +11,7 @@ mod stored_file;
 pub use bucket::for_test as bucket_for_test;
 pub use bucket::{Listed, Object, Pace, Version, check_address, is_in_bucket};
 pub use durable::{load, read, remove_if_there, store, sync};
-pub use folders::{at_once, exists, names, path_from, remove_below, scratch_file, unique_name};
+pub use folders::{at_once, exists, names, path_from, remove_below, scratch_file, unique_name, waiting_together};
 pub use hashed_file::{FileHash, HashedFile};
 pub use mirror::Mirror;
 pub use stored_file::StoredFile;
