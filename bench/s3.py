@@ -16,7 +16,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-KEY, SECRET = "dummy-key-for-tests", "dummy-secret-for-tests"
+KEY, SECRET = "dummy-key-for-tests", "dummy-secret#for;tests"
 STALL_SECONDS = 3
 
 

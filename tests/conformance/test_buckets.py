@@ -224,6 +224,17 @@ def test_a_run_that_fails_does_not_pass_off_the_old_output_as_its_own(bucket):
     assert bucket.files("out") == old
 
 
+def test_no_manifest_is_written_for_files_that_went_while_they_were_published(bucket):
+    def remove_work(method, path):
+        if method == "PUT" and "/out/data/" in path and (work := bucket.client.find(f"{bucket.name}/out/.work")):
+            bucket.client.rm(work)
+
+    bucket.proxy.spoil = remove_work
+    recipe = recipe_of(input=SAMPLES / "documents.jsonl", output=f"{bucket.url}/out")
+    assert "cannot copy" in command("run", recipe, check=False).stderr
+    assert Path("manifest.json") not in bucket.files("out")
+
+
 def test_what_was_sent_waits_for_its_workers_while_another_run_comes_and_goes(bucket):
     recipe, there = selecting(), f"--output={bucket.url}/out"
     sent = command("submit", "files", recipe, there, "--set=seed=7").stdout.strip()

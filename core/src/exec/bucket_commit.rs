@@ -120,6 +120,12 @@ impl BucketCommit<'_> {
         exists(&self.work.join(CLAIM)).map(|exists| !exists)
     }
 
+    fn are_in_place(&self, files: &[NewFile]) -> io::Result<bool> {
+        let listed = Object::at(self.output)?.list(true)?;
+        let sizes: HashMap<&String, u64> = listed.iter().map(|file| (&file.name, file.version.bytes)).collect();
+        Ok(files.iter().all(|file| sizes.get(&file.to) == Some(&file.bytes)))
+    }
+
     fn copy(&self, NewFile { from, to, bytes }: &NewFile) -> Result<()> {
         let (from, to) = (self.work.join(from), self.output.join(to));
         let copied = if *bytes <= LARGEST_COPY {
@@ -142,7 +148,7 @@ impl BucketCommit<'_> {
         // If another worker has ended the commit meanwhile, the manifest that was just removed may have been the new one.
         if let Err(error) =
             waiting_together(copies_at_once(journal.files.len()), &journal.files, |file| self.copy(file))
-            && !self.is_over()?
+            && !(self.is_over()? && self.are_in_place(&journal.files)?)
         {
             return Err(error);
         }

@@ -11,6 +11,8 @@ use object_store::aws::AmazonS3ConfigKey as Setting;
 fn load(variable: &str, name: &str) -> io::Result<Ini> {
     let path = env::var_os(variable).map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".aws").join(name)));
     let mut file = Ini::new_cs();
+    // A secret may hold `#` or `;`.
+    file.set_inline_comment_symbols(Some(&[]));
     if let Some(path) = path.filter(|path| path.is_file()) {
         // The parser's message may quote a key.
         file.load(&path).map_err(|_| io::Error::other(format!("cannot read the settings in {}", path.display())))?;
