@@ -121,9 +121,7 @@ impl BucketCommit<'_> {
     }
 
     fn are_in_place(&self, files: &[NewFile]) -> io::Result<bool> {
-        let listed = Object::at(self.output)?.list(true)?;
-        let sizes: HashMap<&String, u64> = listed.iter().map(|file| (&file.name, file.version.bytes)).collect();
-        Ok(files.iter().all(|file| sizes.get(&file.to) == Some(&file.bytes)))
+        Object::at(self.output)?.holds(files.iter().map(|file| (&file.to, file.bytes)))
     }
 
     fn copy(&self, NewFile { from, to, bytes }: &NewFile) -> Result<()> {

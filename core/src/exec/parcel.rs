@@ -10,13 +10,14 @@ use std::path::{Path, PathBuf, absolute};
 
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
-use ring::digest;
+use ring::digest::SHA256;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use super::work::{SENT, WORK};
 use crate::config::{Recipe, SentFile};
+use crate::hub::digest;
 use crate::manifest::{MANIFEST, is_inside};
 use crate::registry::is_script;
 use crate::resolve::Job;
@@ -47,12 +48,9 @@ pub struct Unpacked {
 
 fn sha256(file: &mut File) -> io::Result<String> {
     file.rewind()?;
-    let (mut hasher, mut buffer) = (digest::Context::new(&digest::SHA256), vec![0; 1 << 16]);
-    while let count @ 1.. = file.read(&mut buffer)? {
-        hasher.update(&buffer[..count]);
-    }
+    let hash = digest(&*file, &SHA256, "")?;
     file.rewind()?;
-    Ok(hasher.finish().as_ref().iter().map(|byte| format!("{byte:02x}")).join(""))
+    Ok(hash)
 }
 
 /// The modules and packages that a script in this folder can import.

@@ -20,7 +20,7 @@ use tempfile::TempDir;
 use super::options::Stage;
 use super::receipt::Receipt;
 use crate::manifest::{FileHash, hash};
-use crate::store::{HashedFile, Listed, Object, is_in_bucket, load, names, read, remove_below, sync, unique_name};
+use crate::store::{HashedFile, Object, is_in_bucket, load, names, read, remove_below, sync, unique_name};
 use crate::threads::locked;
 
 /// The number of the task that sums up the others of its stage.
@@ -135,10 +135,7 @@ impl Work {
         if !self.is_in_bucket() || task.files.is_empty() {
             return Ok(task.files.par_iter().all(|file| file.problem_in(&folder).is_none()));
         }
-        let listed = Object::at(&folder)?.list(true)?;
-        let sizes: HashMap<&String, u64> =
-            listed.iter().map(|Listed { name, version, .. }| (name, version.bytes)).collect();
-        Ok(task.files.iter().all(|file| sizes.get(&file.path) == Some(&file.bytes)))
+        Object::at(&folder)?.holds(task.files.iter().map(|file| (&file.path, file.bytes)))
     }
 
     /// Makes finished tasks ones that are still to be done. The sum goes first, since it vouches for the others.

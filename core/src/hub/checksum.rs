@@ -1,7 +1,7 @@
 //! The hub names a file's content by its hash: SHA-256 for a large file, and git's SHA-1 for a small one.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use ring::digest::{Algorithm, Context, SHA1_FOR_LEGACY_USE_ONLY as SHA1, SHA256};
@@ -9,8 +9,9 @@ use ring::digest::{Algorithm, Context, SHA1_FOR_LEGACY_USE_ONLY as SHA1, SHA256}
 /// In hexadecimal.
 pub struct Checksum(String);
 
-fn digest(file: &Path, algorithm: &'static Algorithm, prefix: &str) -> io::Result<String> {
-    let (mut reader, mut context) = (BufReader::with_capacity(1 << 17, File::open(file)?), Context::new(algorithm));
+/// In hexadecimal, of `prefix` and then all that `content` gives.
+pub fn digest(content: impl Read, algorithm: &'static Algorithm, prefix: &str) -> io::Result<String> {
+    let (mut reader, mut context) = (BufReader::with_capacity(1 << 17, content), Context::new(algorithm));
     context.update(prefix.as_bytes());
     loop {
         let bytes = reader.fill_buf()?;
@@ -37,11 +38,11 @@ impl Checksum {
 
     pub fn matches(&self, file: &Path) -> io::Result<bool> {
         if self.0.len() == 64 {
-            return Ok(digest(file, &SHA256, "")? == self.0);
+            return Ok(digest(File::open(file)?, &SHA256, "")? == self.0);
         }
         // Artifact stores that stand in for the hub give the SHA-1 of the bytes alone.
-        Ok(digest(file, &SHA1, &format!("blob {}\0", file.metadata()?.len()))? == self.0
-            || digest(file, &SHA1, "")? == self.0)
+        Ok(digest(File::open(file)?, &SHA1, &format!("blob {}\0", file.metadata()?.len()))? == self.0
+            || digest(File::open(file)?, &SHA1, "")? == self.0)
     }
 }
 

@@ -6,6 +6,7 @@ mod download;
 mod http;
 mod settings;
 
+pub(crate) use checksum::digest;
 pub(crate) use http::cryptography;
 
 use std::collections::{BTreeMap, HashSet};

@@ -1,5 +1,6 @@
 //! The requests that are made about one key, or about the keys below it.
 
+use std::collections::HashMap;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -116,7 +117,7 @@ impl Object {
         self.start(|client, key| Box::pin(async { client.get(key).await?.bytes().await })).wait()
     }
 
-    /// The bytes come in the pieces that the network has brought. It fails if the object is no longer that `version`.
+    /// The bytes come in the pieces that the network has brought. It fails if the object has another `version`.
     pub(super) fn start_get(&self, version: &Version, range: Range<u64>) -> Pending<Vec<Bytes>> {
         let options = GetOptions { range: Some(range.into()), if_match: version.etag.clone(), ..GetOptions::default() };
         let version = version.clone();
@@ -199,6 +200,13 @@ impl Object {
         let mut is_folder = is_folder.into_iter();
         listed.retain(|file| !(is_folder.next() == Some(true) && file.version.bytes == 0));
         Ok(listed)
+    }
+
+    /// Whether each of these names below this key is an object of that many bytes.
+    pub fn holds<'f>(&self, mut files: impl Iterator<Item = (&'f String, u64)>) -> io::Result<bool> {
+        let sizes: HashMap<String, u64> =
+            self.list(true)?.into_iter().map(|file| (file.name, file.version.bytes)).collect();
+        Ok(files.all(|(name, bytes)| sizes.get(name) == Some(&bytes)))
     }
 
     /// Removes those of these names below this key that are there.
